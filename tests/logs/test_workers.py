@@ -1,8 +1,7 @@
-import concurrent.futures
-
 import pytest
 
 from tests.logs.made_up import answered, exchange, said
+from warmfront import cores
 from warmfront.logs import read_logs, workers
 from warmfront.logs.places import find_files
 
@@ -20,17 +19,10 @@ def summary(logs):
     return [(call.id, call.time, call.usage, call.events) for call in logs.calls[:7]], logs.sources, logs.skipped
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_other_processes_read_the_transcripts_to_the_same_result(folder, monkeypatch):
     alone = summary(read_logs([folder]))
     monkeypatch.setattr(workers, "WORTH_SHARING", 1)
+    monkeypatch.setattr(cores, "spare_cores", lambda: 2)
     assert len(workers.read_apart(find_files([folder]), lambda size: None)) == 6
     assert summary(read_logs([folder])) == alone
-
-
-def test_where_no_process_can_be_started_this_one_reads_them(folder, monkeypatch):
-    def refuse(*arguments):
-        raise PermissionError
-
-    monkeypatch.setattr(workers, "WORTH_SHARING", 1)
-    monkeypatch.setattr(concurrent.futures, "ProcessPoolExecutor", refuse)
-    assert len(read_logs([folder]).calls) == 8

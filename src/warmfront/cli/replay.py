@@ -9,7 +9,6 @@ from typing import Annotated
 import typer
 
 from warmfront.cli.capacity import KvTokens, Load, PrefillSpeed, Replicas, show_capacity
-from warmfront.cli.cores import on_every_core
 from warmfront.cli.options import Config, Json
 from warmfront.cli.progress import progress_line
 from warmfront.errors import InputError
@@ -48,6 +47,7 @@ def replay(
     import msgspec
 
     from warmfront.config import load_settings
+    from warmfront.cores import on_every_core
     from warmfront.logs import read_logs, trace, without_collector
     from warmfront.planning.replay import KEEP_ALIVE, PLANNER, replay_all
     from warmfront.planning.workload import prepare

@@ -22,8 +22,6 @@ from warmfront.logs.times import Time, seconds_of
 
 _PROGRESS = b'"type":"progress","data":{'
 _RESUME_HOOK = _PROGRESS + b'"type":"hook_progress","hookEvent":"SessionStart","hookName":"SessionStart:resume"'
-_ENVELOPE = 700
-"""A line's type stands within this many bytes of its start."""
 _IMAGE_BYTES = 5000
 _NOTHING = Raw(b"")
 
@@ -123,6 +121,7 @@ class ClaudeCode(Reader):
         self._last_reply: str | None = None
         self._spoken_after: dict[str, str | None] = {}
         """The user's first message after each line. A second one means that they went back."""
+        self._expect_type(0)
 
     @staticmethod
     def recognises(keys: Set[str]) -> bool:
@@ -132,8 +131,8 @@ class ClaudeCode(Reader):
 
     def read(self, record: bytes) -> None:
         # Progress lines repeat subagents' replies, which have files of their own.
-        if (at := record.find(_PROGRESS, 0, _ENVELOPE)) >= 0:
-            if record.startswith(_RESUME_HOOK, at) and self._main:
+        if record[self._type_place] == _PROGRESS:
+            if record[self._hook_place] == _RESUME_HOOK and self._main:
                 self._main.note("resumed")
             return
         line = _decode(record)
@@ -142,6 +141,9 @@ class ClaudeCode(Reader):
                 self._read_reply(line, message, message.usage)
             elif line.type == "user":
                 self._read_turn(line, message)
+        elif line.type == "progress" and (at := record.find(_PROGRESS)) >= 0:
+            self._expect_type(at)
+            self.read(record)
         elif line.type == "system":
             self._read_notice(line)
         elif line.attachment:
@@ -157,6 +159,10 @@ class ClaudeCode(Reader):
             call.usage = reply.reported.to_usage()
             call.usage.output_complete = False
             call.seconds = max(0.0, reply.ended - call.time)
+
+    def _expect_type(self, at: int) -> None:
+        """What comes before a line's type seldom changes its length, and one comparison is quicker than a search."""
+        self._type_place, self._hook_place = slice(at, at + len(_PROGRESS)), slice(at, at + len(_RESUME_HOOK))
 
     def _thread(self, line: _Line) -> _Thread:
         agent = line.agent_id

@@ -1,76 +1,66 @@
-"""Reads large amounts of transcripts on every core, while this process loads the prices."""
+"""Reads large amounts of transcripts on every core."""
 
-import os
-import signal
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from sys import intern
 
 import msgspec
 
 from warmfront.cache.prices import load_prices
+from warmfront.cores import on_every_core
 from warmfront.dialects.chains import PUBLIC_KEY, Chains
 from warmfront.logs.formats import READERS
 from warmfront.logs.places import File
 from warmfront.logs.scan import Contents, Scan, settle
 
-WORTH_SHARING = 32 * 2**20
+WORTH_SHARING = 16 * 2**20
 """Fewer bytes than this are read in less time than it takes to hand them out."""
 
-_MOST_WORKERS = 8
-_SHARES_PER_WORKER = 24
+_SHARES = 200
 _STANDALONE = tuple(kind for kind in READERS if kind.standalone)
+
+_unpack = msgspec.msgpack.Decoder(list[Contents]).decode
 
 
 def read_apart(files: Sequence[File], advance: Callable[[int], None]) -> dict[str, Contents]:
-    """The contents of those files that another process can read, by path. The rest are left to the caller."""
-    files = sorted((file for file in files if file.size), key=lambda file: -file.size)
-    total, workers = sum(file.size for file in files), min(os.cpu_count() or 1, _MOST_WORKERS, len(files))
-    if total < WORTH_SHARING:
+    """The contents of those files that can be read without the others, by path. The rest are left to the caller."""
+    sizes = {file.path: file.size for file in files if file.size}
+    if (total := sum(sizes.values())) < WORTH_SHARING:
         return {}
-    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-    from multiprocessing import get_context
-
-    sizes = {file.path: file.size for file in files}
-    decode = msgspec.msgpack.Decoder(list[Contents]).decode
-    context = get_context("fork" if sys.platform == "linux" else "spawn")
+    shares = list(_shares(sizes, total / _SHARES))
     read: dict[str, Contents] = {}
-    try:
-        with ProcessPoolExecutor(workers, context, signal.signal, (signal.SIGINT, signal.SIG_DFL)) as pool:
-            shares = pool.map(_read_share, _shares(files, total // (workers * _SHARES_PER_WORKER)))
-            load_prices()
-            for share in shares:
-                for contents in decode(share):
-                    read[contents.path] = _sharing_names(contents)
-                    advance(sizes[contents.path])
-    except (OSError, BrokenExecutor):
-        pass  # Some sandboxes allow no further process, or no semaphore. The caller reads what is missing.
+    for share in on_every_core(_read, shares, pack=msgspec.msgpack.encode, unpack=_received, meanwhile=load_prices):
+        for contents in share:
+            read[contents.path] = contents
+            advance(sizes[contents.path])
     return read
 
 
-def _sharing_names(contents: Contents) -> Contents:
-    """Decoding gives each call its own copy of a few names, which every later grouping would hash and compare."""
-    for calls in contents.calls.values():
-        for call in calls:
-            call.provider, call.model, call.dialect = intern(call.provider), intern(call.model), intern(call.dialect)
-            call.conversation = call.conversation and intern(call.conversation)
-            call.project = call.project and intern(call.project)
-    return contents
-
-
-def _shares(files: Sequence[File], size: int) -> Iterator[list[str]]:
+def _shares(sizes: dict[str, int], enough: float) -> Iterator[list[str]]:
+    """The largest files come first, so that no core is left with one at the end."""
     share: list[str] = []
     filled = 0
-    for file in files:
-        share.append(file.path)
-        filled += file.size
-        if filled >= size or file is files[-1]:
+    for path in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        share.append(path)
+        filled += sizes[path]
+        if filled >= enough:
             yield share
             share, filled = [], 0
+    if share:
+        yield share
 
 
-def _read_share(paths: list[str]) -> bytes:
+def _read(paths: list[str]) -> list[Contents]:
     chains = Chains(PUBLIC_KEY)
     scans = [Scan(path, chains, _STANDALONE).run(lambda _: None) for path in paths]
     settle(scans)
-    return msgspec.msgpack.encode([scan.contents() for scan in scans if scan.readers and not scan.problem])
+    return [scan.contents() for scan in scans if scan.readers and not scan.problem]
+
+
+def _received(packed: bytes) -> list[Contents]:
+    """Decoding gives each call its own copy of a few names, which every later grouping would hash and compare."""
+    share = _unpack(packed)
+    for call in (call for contents in share for calls in contents.calls.values() for call in calls):
+        call.provider, call.model, call.dialect = intern(call.provider), intern(call.model), intern(call.dialect)
+        call.conversation = call.conversation and intern(call.conversation)
+        call.project = call.project and intern(call.project)
+    return share
