@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from warmfront.analysis.bill import Charge, count_in
+from warmfront.analysis.bill.charges import Charge, count_in
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import Catalog
 from warmfront.cache.model import Cache

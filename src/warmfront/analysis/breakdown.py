@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct, field
 
-from warmfront.analysis.bill import Charge, Totals
+from warmfront.analysis.bill import Charge, Totals, total_of
 from warmfront.cache.call import Call
 from warmfront.cache.prompt import Block, Section
 
@@ -20,7 +20,7 @@ _Ending = tuple[str | None, int | None, int]
 class Conversation(Struct, eq=False):
     name: str | None
     """None where it was recognised from its prompts."""
-    threads: dict[str | None, list[Charge]] = field(default_factory=dict)
+    threads: dict[str | None, list[Charge]] = field(default_factory=lambda: defaultdict(list))
     """The calls that built on one context, in order: those of the conversation itself, and of each subagent."""
     totals: Totals = field(default_factory=Totals)
 
@@ -36,17 +36,19 @@ class Conversations:
         self.found: list[Conversation] = []
         self._named: dict[str, Conversation] = {}
         self._open_ends: dict[_Ending, list[Conversation]] = defaultdict(list)
-        self._unplaced = totals = Totals()
+        billed: dict[Conversation | None, list[Charge]] = defaultdict(list)
+        conversation = None
         for charge in charges:
             call = charge.call
             if call.purpose != "generate":
                 continue
-            # A side round follows its call, and so is added to the same totals.
-            if charge.usage is call.usage:
-                if conversation := self._conversation_of(call):
-                    conversation.threads.setdefault(call.agent, []).append(charge)
-                totals = conversation.totals if conversation else self._unplaced
-            totals.add(charge)
+            # A side round follows its call, and so is billed to the same conversation.
+            if charge.usage is call.usage and (conversation := self._conversation_of(call)):
+                conversation.threads[call.agent].append(charge)
+            billed[conversation].append(charge)
+        for conversation in self.found:
+            conversation.totals = total_of(billed[conversation])
+        self._unplaced = total_of(billed[None])
 
     def threads(self) -> list[list[Charge]]:
         return [thread for conversation in self.found for thread in conversation.threads.values()]

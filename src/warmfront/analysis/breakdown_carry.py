@@ -9,6 +9,7 @@ estimates, and their sum is exactly the input cost.
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import takewhile
 
 import msgspec
@@ -29,7 +30,8 @@ _COMPACTED = 0.7  # A context that shrinks below this share of itself was replac
 Additions = Sequence[tuple[str, float]]
 
 
-class Carried(Struct):
+@dataclass(slots=True)
+class Carried:
     tokens: float = 0.0
     """As they entered the context, however often they were sent after that."""
     cost: float = 0.0
@@ -65,20 +67,21 @@ class _Context:
         self._kinds = kinds
 
     def pay(self, usage: Usage, cost: Cost, additions: Additions) -> None:
-        uncached: float = usage.plain + usage.written
-        size = usage.plain + usage.written + usage.read
-        if not size:
+        read, uncached = usage.read, usage.plain + usage.written
+        if not (size := read + uncached):
             return
-        new_price = (cost.plain + cost.written) / (uncached or 1)
-        read_price = cost.read / (usage.read or 1)
-        new = self._enter(size, additions) if size >= self.size else self._shrink(size)
+        new_price, read_price = (cost.plain + cost.written) / (uncached or 1), cost.read / (read or 1)
+        new, scale = self._enter(size, additions) if size >= self.size else (self._shrink(size), 1.0)
         # A prompt is read from its start, so the tokens that were not read are the newest.
-        if self.size:
-            old_uncached = self.size - usage.read if self.size > usage.read else 0
-            self._price += read_price + (new_price - read_price) * old_uncached / self.size
-        for kind, tokens in reversed(new):
-            fresh = min(uncached, tokens)
-            uncached -= fresh
+        if self.size > read:
+            self._price += read_price + (new_price - read_price) * (self.size - read) / self.size
+        elif self.size:
+            self._price += read_price
+        unpaid = float(uncached)
+        for kind, part in reversed(new):
+            tokens = part * scale
+            fresh = min(unpaid, tokens)
+            unpaid -= fresh
             carried = self._kinds[kind]
             carried.tokens += tokens
             carried.cost += fresh * new_price + (tokens - fresh) * read_price - tokens * self._price
@@ -96,19 +99,19 @@ class _Context:
             self._kinds[kind].cost += tokens * self._price
         self._price = 0.0
 
-    def _enter(self, size: int, additions: Additions) -> Additions:
-        """The tokens of each kind by which the context grows to `size`."""
+    def _enter(self, size: int, additions: Additions) -> tuple[Additions, float]:
+        """The parts by which the context grows to `size`, and how many tokens each unit of them is."""
         growth = size - self.size
         rest, density = (UNSEEN, _FEWEST_BYTES_PER_TOKEN) if self.size else (OPENING, _USUAL_BYTES_PER_TOKEN)
         added = 0.0
         for _, part in additions:
             added += part
         if not added:
-            return [(rest, growth)] if growth else ()
+            return [(rest, growth)] if growth else (), 1.0
         # Where the opening is among the additions they are the whole prompt, and nothing is left over.
         if growth * density <= added or additions[0][0] == OPENING:
-            return [(kind, growth * part / added) for kind, part in additions]
-        return [(rest, growth - added / density), *[(kind, part / density) for kind, part in additions]]
+            return additions, growth / added
+        return [(rest, growth * density - added), *additions], 1 / density
 
     def _shrink(self, size: int) -> Additions:
         """Let go of what has left the context, and return what took its place."""

@@ -75,11 +75,12 @@ def _compact(thread: Sequence[Charge], outcome: Compacting) -> None:
         uncached = usage.plain + usage.written
         total = uncached + usage.read
         growth = total - real_size if total > real_size else 0
-        before, size, real_size = size, min(size + growth, total), total
+        before, real_size = size, total
+        size = min(total, size + growth)
         if size == total <= outcome.limit:
             continue
         new_price = (cost.plain + cost.written) / uncached if uncached else rates.write or rates.plain
-        carried_price = (cost.input - min(growth, uncached) * new_price) / (total - growth or 1)
+        carried_price = (cost.input - (min(uncached, growth)) * new_price) / (total - growth or 1)
         if size > outcome.limit and before > restart:
             outcome.compactions += 1
             outcome.saved -= before * carried_price + SUMMARY_TOKENS * rates.output

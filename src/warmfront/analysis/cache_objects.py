@@ -16,9 +16,9 @@ from warmfront.cache.catalog import Catalog
 from warmfront.cache.prompt import Block
 from warmfront.cache.rates import Rates
 from warmfront.cache.usage import Usage
+from warmfront.durations import DAY, HOUR, MINUTE
 
-HOUR = 3600
-_LIFETIMES = (300, HOUR, 24 * HOUR)
+_LIFETIMES = (5 * MINUTE, HOUR, DAY)
 _WORTH_THE_TROUBLE = 0.1  # Of what the shared tokens cost.
 
 

@@ -1,6 +1,5 @@
 """`warmfront analyze`: the bill, the causes of its misses, and what to do about them."""
 
-import atexit
 import gc
 import re
 import sys
@@ -14,18 +13,13 @@ import typer
 
 from warmfront.cli.options import Config, Json
 from warmfront.cli.progress import progress_line
+from warmfront.durations import DAY, HOUR, MINUTE
 from warmfront.errors import InputError
 from warmfront.text import printable
 
-_SECONDS = {"m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
-_LOG_SUFFIXES = (
-    ".jsonl",
-    ".json",
-    ".gz",
-    ".har",
-    ".db",
-    ".sqlite",
-)  # As in `--html calls.jsonl`, with its FILE left out.
+_SECONDS = {"m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
+_LOG_SUFFIXES = (".jsonl", ".ndjson", ".json", ".gz", ".zst", ".har", ".db", ".sqlite")
+"""An output so named is a slip, as in `--html calls.jsonl` with its FILE left out."""
 
 
 def analyze(
@@ -58,11 +52,10 @@ def analyze(
     config: Config = None,
 ) -> None:
     """Show what you paid, why the cache missed, and what to fix. With no PATH, reads the usual places."""
-    # Otherwise Python ends by searching all that was imported for cycles, which takes a twentieth of a second.
-    atexit.register(gc.freeze)
     import msgspec
 
     from warmfront.config import load_settings
+    from warmfront.logs import without_collector
     from warmfront.report import build, sheet
     from warmfront.report.model import Grouping
 
@@ -73,9 +66,10 @@ def analyze(
     start = None if since is None else _start_of(since)
     settings = load_settings(config)
     bound = [name for name, tenant in settings.tenants.items() if tenant.retention != "standard"]
-    with progress_line() as progress:
-        report = build.analyze(
-            paths or (),
+    with without_collector(), progress_line() as progress:
+        logs = build.read(paths or (), progress)
+        report = build.report_on(
+            logs,
             settings.catalog(),
             zero_retention=zero_retention or settings.retention != "standard" or bound,
             since=start,
@@ -83,6 +77,7 @@ def analyze(
             invoice=bool(csv),
             progress=progress,
         )
+        _leave_to_the_system(logs)
     if html:
         from warmfront.report.page import as_html
 
@@ -96,6 +91,16 @@ def analyze(
         from warmfront.report import screen, terminal
 
         terminal.show(report, screen.terminal(), cast("list[Grouping]", groupings))
+
+
+def _leave_to_the_system(data: object) -> None:
+    """Freeing a large log object by object takes a tenth of the run, and the process is about to end.
+
+    Only the collector frees what a cycle holds, and it never looks at what is frozen.
+    """
+    cycle = [data]
+    cycle.append(cycle)
+    gc.freeze()
 
 
 def _check_outputs(outputs: Sequence[Path], inputs: Sequence[str]) -> None:

@@ -20,7 +20,7 @@ from warmfront.analysis.causes import diagnose
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import DATA_AS_OF, Catalog
 from warmfront.errors import InputError
-from warmfront.logs import Skipped, read_logs, usual_places, without_collector
+from warmfront.logs import Logs, Skipped, read_logs, usual_places, without_collector
 from warmfront.report import effects, misses, pictures, tables
 from warmfront.report.model import Carrying, NotBilled, Report, WholeCost
 from warmfront.report.notes import billed_by_providers, notes, undiagnosed_calls, unpriced_models
@@ -53,14 +53,20 @@ def analyze(
     paths: Sequence[str | Path], catalog: Catalog, *, progress: Progress = _quiet, **options: Unpack[Options]
 ) -> Report:
     """The report on the logs at `paths` or, with none, in the usual places."""
+    return report_on(read(paths, progress), catalog, progress=progress, **options)
 
+
+def read(paths: Sequence[str | Path], progress: Progress) -> Logs:
     def reading(done: int, size: int) -> None:
         progress(f"Reading: {done / 1e6:,.0f} of {size / 1e6:,.0f} MB")
 
     places = paths or usual_places()
     if not places:
         raise InputError("found no ledger and no coding agent's logs in the usual places: name a file or a folder")
-    logs = read_logs(places, keep_text=True, progress=reading)
+    return read_logs(places, keep_text=True, progress=reading)
+
+
+def report_on(logs: Logs, catalog: Catalog, *, progress: Progress, **options: Unpack[Options]) -> Report:
     report = build_report(logs.calls, catalog, logs.texts, progress=progress, **options)
     # A file's name can hold bytes that are not text, which neither JSON nor a page can carry.
     return replace(

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from warmfront.analysis.bill import Bill, Charge, Totals, Unbilled, total_of
-from warmfront.analysis.cache_objects import HOUR
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import providers
-from warmfront.report.figures import counted, dollars, quantity, some
+from warmfront.durations import HOUR
+from warmfront.figures import counted, dollars, quantity, some
 from warmfront.report.model import Billed, Note, Unpriced
 from warmfront.report.tables import money, tidy, tokens
 

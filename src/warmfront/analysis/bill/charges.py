@@ -1,0 +1,79 @@
+"""What each call is charged. Whatever cannot be billed is counted, and an unknown price never turns into a zero."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from msgspec import Struct
+
+from warmfront.cache.call import Call
+from warmfront.cache.catalog import Catalog
+from warmfront.cache.rates import Cost, Rates
+from warmfront.cache.usage import Usage
+
+
+class Charge(Struct, gc=False):
+    call: Call
+    usage: Usage
+    rates: Rates | None
+    cost: Cost | None
+    """None when a price is missing."""
+
+    @property
+    def is_call(self) -> bool:
+        """Whether this is a call's own round: not a side round, a ping or the making of a cache object."""
+        return self.usage is self.call.usage and self.call.purpose == "generate"
+
+    @property
+    def model(self) -> str:
+        return self.usage.model or self.call.served_model or self.call.model
+
+
+class Unbilled(Struct):
+    failed: int = 0
+    no_usage: int = 0
+    uninspected: dict[str, int] = {}
+    """By the reason that was recorded."""
+    answers: int = 0
+    """Calls served from the answer cache, which no provider saw."""
+    answers_similar: int = 0
+    """Those of them whose question was only like the stored one."""
+    answers_priced: int = 0
+    answers_saved: float = 0.0
+    """What those with a price would have cost, had they used what the first call for their answer did."""
+
+    def add(self, call: Call, catalog: Catalog) -> None:
+        if call.purpose == "other":
+            count_in(self.uninspected, call.note or "not a request to generate")
+        elif not call.succeeded:
+            self.failed += 1
+        elif call.purpose == "answer":
+            self.answers += 1
+            self.answers_similar += call.note == "similar"
+            if cost := catalog.cost(call, call.unedited):
+                self.answers_priced += 1
+                self.answers_saved += cost.total
+        elif call.purpose != "cache_object":
+            self.no_usage += 1
+
+
+def charges_of(call: Call, catalog: Catalog, unbilled: Unbilled) -> list[Charge]:
+    """One for the call, and one for each side round, which may have run on another model.
+
+    A call that has none is counted in `unbilled`.
+    """
+    if call.usage is None or call.purpose in ("other", "answer") or not call.succeeded:
+        unbilled.add(call, catalog)
+        return []
+    return _rounds(call, call.usage, catalog)
+
+
+def _rounds(call: Call, usage: Usage, catalog: Catalog) -> list[Charge]:
+    rates = catalog.rates(call, usage)
+    charges = [Charge(call, usage, rates, rates.cost(usage) if rates else None)]
+    for side_round in usage.side_rounds:
+        charges += _rounds(call, side_round, catalog)
+    return charges
+
+
+def count_in(counts: dict[Any, int], key: Hashable) -> None:
+    counts[key] = counts.get(key, 0) + 1
