@@ -3,6 +3,7 @@
 Those modules import the rest of the product inside their functions, so that `--help` and small commands start at once.
 """
 
+import re
 import sys
 from importlib import import_module
 from io import TextIOWrapper
@@ -17,7 +18,9 @@ _COMMANDS = ("serve", "analyze", "replay", "check", "warm", "estimate", "audit",
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _name in _COMMANDS:
-    app.command()(getattr(import_module(f"{__name__}.{_name}"), _name))
+    _command = getattr(import_module(f"{__name__}.{_name}"), _name)
+    # Left to itself, Typer cuts a summary at the edge of the screen. One that it is given, it wraps.
+    app.command(short_help=re.split(r"(?<=\.)\s", _command.__doc__ or "")[0])(_command)
 
 
 def _print_version(wanted: bool) -> None:
