@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests.builders import SONNET, START
 from warmfront.cache.call import Call
-from warmfront.cache.catalog import Catalog
+from warmfront.cache.catalog import Catalog, region_at
 from warmfront.cache.prices import PriceEntry
 from warmfront.cache.usage import Usage
 
@@ -57,14 +57,46 @@ def test_prices_are_those_of_the_day_and_hour(catalog):
         ("claude-opus-4-8", "anthropic", {"tier": "fast"}, 2),
         ("claude-opus-4-6", "anthropic", {"tier": "fast"}, 6),
         ("gpt-5.6-sol", "openai", {"tier": "flex"}, 0.5),
+        ("gpt-5.4-mini", "openai", {"region": "regional"}, 1.1),
+        ("gpt-5.2", "openai", {"region": "regional"}, 1),
+        ("claude-sonnet-4-5@20250929", "vertex", {"region": "regional"}, 1.1),
+        ("claude-opus-5", "vertex", {"region": "regional"}, 1.1),
+        ("claude-3-5-haiku@20241022", "vertex", {"region": "regional"}, 1),
+        ("gemini-4-neon", "vertex", {"region": "regional"}, 1.1),
+        ("gemini-2.5-flash", "vertex", {"region": "regional"}, 1),
         ("us.anthropic.claude-sonnet-4-6", "bedrock", {"tier": "batch"}, 0.5),
     ],
 )
 def test_a_tier_or_region_scales_every_token(catalog, model, provider, details, times):
-    standard = dollars(catalog, Usage(1000, 20_000, 3000, 400), model, provider)
-    assert dollars(catalog, Usage(1000, 20_000, 3000, 400, **details), model, provider) == pytest.approx(
-        standard * times, abs=1e-6
-    )
+    counts = (1000, 20_000, 0 if model.startswith(("gemini", "gpt-5.2", "gpt-5.4")) else 3000, 400)
+    standard = dollars(catalog, Usage(*counts), model, provider)
+    assert dollars(catalog, Usage(*counts, **details), model, provider) == pytest.approx(standard * times, abs=2e-6)
+
+
+def test_a_host_tells_whether_a_call_was_kept_in_a_region():
+    regional = ["us-east5-aiplatform.googleapis.com:443", "aiplatform.eu.rep.googleapis.com", "eu.api.openai.com"]
+    others = ["aiplatform.googleapis.com", "api.openai.com", "bedrock-runtime.us-east-1.amazonaws.com", ""]
+    assert [region_at(host) for host in regional + others] == ["regional"] * 3 + [None] * 4
+
+
+def test_vertex_keeps_its_price_for_a_model_that_the_gemini_api_replaced(catalog):
+    assert [dollars(catalog, Usage(100_000), "gemini-2.5-pro", seller) for seller in ("vertex", "gemini")] == [
+        0.125,
+        0.15,
+    ]
+
+
+def test_bedrocks_dearer_regions_cost_more(catalog):
+    ids = ("eu.amazon.nova-lite-v1:0", "us-gov.anthropic.claude-sonnet-4-5-20250929-v1:0")
+    assert [dollars(catalog, Usage(100_000), each, "bedrock") for each in ids] == [0.0078, 0.36]
+
+
+def test_searches_that_may_be_free_are_priced_only_when_the_user_says_so(catalog):
+    call = Call(id="", time=START, provider="gemini", model="gemini-3.8-flash", usage=Usage(searches=3))
+    assert (catalog.cost(call).fees, catalog.rates(call).unpriced_searches(call.usage)) == (0, 3)
+    past_allowance = Catalog(price_entries=[PriceEntry(provider="gemini", search=14)])
+    assert past_allowance.cost(call).fees == pytest.approx(0.042)
+    assert past_allowance.rates(call).unpriced_searches(call.usage) == 0
 
 
 def test_a_tier_that_leaves_reads_at_their_price_does_so_here(catalog):

@@ -16,12 +16,12 @@ from warmfront.cache.prices import PriceEntry, Schedule
 from warmfront.cache.rates import Cost, Rates
 from warmfront.cache.rules import RuleEntry, Rules, Target, base_name, matches_any
 from warmfront.cache.usage import Usage
+from warmfront.durations import DAY, MINUTE
 
 DATA_AS_OF = datetime(2027, 1, 2, tzinfo=UTC)
 """The date of the shipped data. A call with no time is ruled and priced as of this day."""
 
-_DAY = 86_400
-_PRICE_PERIOD = 1800  # Some providers change their prices by the half hour.
+_PRICE_PERIOD = 30 * MINUTE  # Some providers change their prices by the half hour.
 
 
 class Provider(Struct, frozen=True, forbid_unknown_fields=True):
@@ -29,6 +29,8 @@ class Provider(Struct, frozen=True, forbid_unknown_fields=True):
     """Where the built-in upstream of this name points, if there is one."""
     hosts: tuple[str, ...] = ()
     """Patterns by which logs are matched to it."""
+    regional_hosts: tuple[str, ...] = ()
+    """Those of them that keep a call within a region, which can cost more."""
     prices: str | None = None
     """Its id in genai-prices."""
     makes: tuple[str, ...] = ()
@@ -53,6 +55,13 @@ def provider_at(host: str) -> str:
     """The name of the provider that answers at `host`, else the host itself."""
     name = host.removesuffix(":443")
     return next((provider for provider, known in providers().items() if matches_any(name, known.hosts)), host)
+
+
+@lru_cache(maxsize=1024)
+def region_at(host: str) -> str | None:
+    """What `Usage.region` is for a call to `host`. Providers that sell regions by the host do not say so in a reply."""
+    name = host.removesuffix(":443")
+    return "regional" if any(matches_any(name, known.regional_hosts) for known in providers().values()) else None
 
 
 @lru_cache(maxsize=1024)
@@ -81,7 +90,7 @@ class Catalog:
 
     def rules(self, call: Call) -> Rules | None:
         """How the call's model caches, or None if that is not known."""
-        known = (call.provider, call.dialect, call.time // _DAY, bool(call.prompt and call.prompt.markers))
+        known = (call.provider, call.dialect, call.time // DAY, bool(call.prompt and call.prompt.markers))
         found = self._rules_on(call.model, *known)
         # A deployment's name says nothing of its model, but the reply does.
         return self._rules_on(call.served_model, *known) if found is None and call.served_model else found
@@ -101,7 +110,7 @@ class Catalog:
         """The rates for `usage`, by default the call's own, or None if the model has no price."""
         usage = usage or call.usage or Usage()
         marked = bool(usage.written or (call.prompt and call.prompt.markers) or (call.plan and call.plan.markers))
-        day, second = divmod(call.time, _DAY)
+        day, second = divmod(call.time, DAY)
         for model in (usage.model,) if usage.model else _names_by_price(call):
             if model:
                 periods = self._schedules_on(model, call.provider, call.dialect, day, marked, usage.tier, usage.region)
@@ -122,7 +131,7 @@ class Catalog:
         return cost
 
     def _resolve_rules(self, model: str, provider: str, dialect: str, day: float, marked: bool) -> Rules | None:
-        era = self._last_change(_moment(day * _DAY))
+        era = self._last_change(_moment(day * DAY))
         return self._rules_for(Target(provider, self._aliases.get(model, model), dialect, era, marked))
 
     def _resolve_overlay(self, *targets: Target) -> list[PriceEntry]:
@@ -136,7 +145,7 @@ class Catalog:
         self, model: str, provider: str, dialect: str, day: float, marked: bool, tier: str | None, region: str | None
     ) -> list[Schedule | None]:
         """One for the whole day, or one for each of its periods."""
-        model, when = self._aliases.get(model, model), _moment(day * _DAY)
+        model, when = self._aliases.get(model, model), _moment(day * DAY)
         sellers = [provider]
         if known := providers().get(provider):
             listing = prices.find_listing(model, known.prices) if known.prices else None
@@ -146,7 +155,7 @@ class Catalog:
         era = self._last_change(when)
         overlay = self._overlay_for(*(Target(seller, model, dialect, era, marked) for seller in sellers))
         by_period = listing and when is not DATA_AS_OF and prices.changes_within_a_day(listing)
-        starts = range(0, _DAY, _PRICE_PERIOD if by_period else _DAY)
+        starts = range(0, DAY, _PRICE_PERIOD if by_period else DAY)
         return [prices.schedule(listing, overlay, when + timedelta(seconds=start), tier, region) for start in starts]
 
 

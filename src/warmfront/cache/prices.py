@@ -5,7 +5,7 @@ genai-prices takes a third of a second to import, so it is imported when the fir
 
 import math
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, time
 from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta, Struct
@@ -20,7 +20,7 @@ Price = Annotated[float, Meta(ge=0)]
 Table = dict[str, float]
 """Dollars per token, by the field names of `Rates`."""
 
-_MILLION = 1_000_000
+_THOUSAND, _MILLION = 1000, 1_000_000
 _UNITS = {
     "plain": ("input_mtok", _MILLION),
     "output": ("output_mtok", _MILLION),
@@ -30,7 +30,7 @@ _UNITS = {
     "audio_input": ("input_audio_mtok", _MILLION),
     "audio_output": ("output_audio_mtok", _MILLION),
     "image_output": ("output_image_mtok", _MILLION),
-    "search": ("web_searches_kcount", 1000),
+    "search": ("web_searches_kcount", _THOUSAND),
 }
 _END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
 
@@ -45,14 +45,23 @@ class PriceEntry(Selector, frozen=True, kw_only=True, forbid_unknown_fields=True
     write_long: Price | None = None
     storage: Price | None = None
     """For each hour in a cache object."""
+    search: Price | None = None
+    """Dollars per thousand web searches."""
+    search_allowance: bool = False
+    """An account's first searches are free, and no reply says when those run out. So the listed price is not used."""
+    listed_until: date | None = None
+    """Later changes in genai-prices are not this provider's, as where two sell a model from one price list."""
     read_times: Price | None = None
     write_times: Price | None = None
     write_long_times: Price | None = None
     discount: Annotated[float, Meta(ge=0, le=1)] = 0.0
     """A negotiated share off every price."""
+    premium: Price = 0.0
+    """A share on top of every price, as for a deployment in a dearer region."""
     tiers: dict[str, Price] = {}
     """What each tier multiplies prices by, where genai-prices does not say."""
     regions: dict[str, Price] = {}
+    """The same for each `Usage.region`."""
 
 
 class Schedule(Struct, frozen=True):
@@ -94,6 +103,7 @@ def schedule(
     listing: "ModelInfo | None", overlay: Sequence[PriceEntry], when: datetime, tier: str | None, region: str | None
 ) -> Schedule | None:
     """The rates that hold at `when`, or None if the model or the tier has no price."""
+    when = min([when, *(datetime.combine(entry.listed_until, time(), UTC) for entry in overlay if entry.listed_until)])
     listed = vars(listing.get_prices(when)) if listing else {}
     thresholds = {step.start for price in listed.values() for step in getattr(price, "tiers", ())}
     surcharge = next((entry.regions[region] for entry in reversed(overlay) if region in entry.regions), 1.0)
@@ -128,9 +138,13 @@ def _laid_over(table: Table, overlay: Sequence[PriceEntry]) -> Table:
                 multiples.pop(name, None)
             elif (times := getattr(entry, f"{name}_times", None)) is not None:
                 multiples[name] = times
+        if entry.search is not None:
+            table["search"] = entry.search / _THOUSAND
+        elif entry.search_allowance:
+            table.pop("search", None)
     if "plain" in table:
         table |= {name: table["plain"] * times for name, times in multiples.items()}
-    paid = math.prod(1 - entry.discount for entry in overlay)
+    paid = math.prod((1 - entry.discount) * (1 + entry.premium) for entry in overlay)
     return {name: price * paid for name, price in table.items()}
 
 

@@ -55,6 +55,10 @@ class Rates(Struct, frozen=True, gc=False):
     storage: float | None = None
     """Dollars per token for each hour in a cache object."""
 
+    def unpriced_searches(self, usage: Usage) -> int:
+        """Those that `cost` leaves out."""
+        return usage.searches if self.search is None else 0
+
     def cost(self, usage: Usage) -> Cost | None:
         """The price of `usage` without its side rounds, or None if that needs a cache price that is not known."""
         short = usage.written - usage.written_long

@@ -1,6 +1,7 @@
 """How one model caches at one provider, and how such rules are put together from dated entries."""
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from datetime import date
 from fnmatch import fnmatchcase
@@ -11,6 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from warmfront.durations import MINUTE
 from warmfront.errors import InputError
 
 Positive = Annotated[int, Meta(gt=0)]
@@ -25,7 +27,9 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Where entries are written and looked for: see `cache.reach`."""
     minimum: Annotated[int, Meta(ge=0)]
     """A prefix with fewer tokens is not cached."""
-    lifetimes: Annotated[tuple[Positive, ...], Meta(min_length=1, max_length=2)] = (300,)
+    maximum: Positive = sys.maxsize
+    """Tokens past this many are not cached."""
+    lifetimes: Annotated[tuple[Positive, ...], Meta(min_length=1, max_length=2)] = (5 * MINUTE,)
     """In seconds: the default, then the longer one if it can be bought."""
     marker: Literal["cache_control", "prompt_cache_breakpoint", "cachePoint", "none"] = "none"
     """The field that may be added to a request."""
@@ -41,6 +45,8 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """An entry written on top of a hit lives no longer than the entry that was hit."""
     step: Positive = 1
     """Reads are rounded down to a multiple of this."""
+    reread: Annotated[int, Meta(ge=0)] = 0
+    """Unless a request adds this many tokens to an entry, that many at the entry's end are billed as plain again."""
     exact: bool = False
     """A live entry is always served. Otherwise a forecast is the best case."""
     reports_writes: bool = False
