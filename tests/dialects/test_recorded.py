@@ -19,7 +19,7 @@ from warmfront.dialects.chains import Chains
 from warmfront.dialects.controls import Controls
 from warmfront.planning.slots import fit
 
-NOT_READ = ("count-tokens", "compact", "cohere-chat")
+NOT_READ = ("count-tokens", "cohere-chat")
 EXTRACTORS = {
     "anthropic": ("anthropic", "default"),
     "openai-chat": ("openrouter", "chat"),  # OpenAI's own fields, and the count of writes.

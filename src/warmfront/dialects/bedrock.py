@@ -125,20 +125,26 @@ def _parse_converse(body: bytes, chains: Chains, model: str, *, stream: bool = F
     chain = chains.extend(chain, "messages", members.get("messages"), split_message)
     if chain.tail is None or not members.get("messages"):
         raise UnreadableError("the request has no messages")
-    extra = members.get("additionalModelRequestFields")
-    values = {
-        "toolConfig.toolChoice": decoded(tool_config.get("toolChoice")),
-        "additionalModelRequestFields.thinking": member(extra, "thinking"),
-        "additionalModelRequestFields.output_config": member(extra, "output_config"),
-        "outputConfig": members.get("outputConfig"),
-    }
-    settings = {name: chains.label(value) for name, value in values.items() if value and value not in _DEFAULTS}
+    settings = _settings(members, decoded(tool_config.get("toolChoice")), chains)
     if chain.tail.after_image:
         settings["images"] = "present"
     sealed = chain.odd_marker or chain.has_breakpoint
     request.note = ODD_MARKER if sealed else None
     request.prompt = Prompt(chain.tail, chain.head, chain.markers, settings, bool(tools), sealed=sealed)
     return request
+
+
+def _settings(members: _Body, tool_choice: Any, chains: Chains) -> dict[str, str]:
+    models_own = members.get("additionalModelRequestFields")
+    betas = member(models_own, "anthropic_beta")
+    values = {
+        "toolConfig.toolChoice": tool_choice,
+        "additionalModelRequestFields.thinking": member(models_own, "thinking"),
+        "additionalModelRequestFields.output_config": member(models_own, "output_config"),
+        "anthropic-beta": sorted(set(map(str, betas))) if isinstance(betas, list) else None,
+        "outputConfig": members.get("outputConfig"),
+    }
+    return {name: chains.label(value) for name, value in values.items() if value and value not in _DEFAULTS}
 
 
 def _split_tool(item: Any, path: str, *, markable: bool) -> Iterator[Part]:

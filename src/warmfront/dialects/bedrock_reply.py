@@ -16,6 +16,8 @@ from warmfront.dialects.openai_reply import ChatMeter
 from warmfront.dialects.parts import member
 
 _HEADER_COUNTS = ("input", "cache-read-input", "cache-write-input", "output")
+_HEADER_TIERS = ("performanceconfig-latency", "service-tier")
+_SERVER_TOOL = b'"server_tool_use"'
 
 
 class _Write(Struct, rename="camel"):
@@ -53,6 +55,7 @@ class _Document(Struct, rename="camel"):
     usage: ConverseUsage | None = None
     stop_reason: str | None = None
     service_tier: Any = None
+    performance_config: Any = None
     trace: Any = None
     message_stop: "_Document | None" = None
     metadata: "_Document | None" = None
@@ -94,9 +97,10 @@ class _BedrockMeter(Meter):
 
 
 class ConverseMeter(_BedrockMeter):
-    needles = (b'Tokens"', b'"stopReason"')
+    needles = (b'Tokens"', b'"stopReason"', _SERVER_TOOL)
 
     _tier: str | None = None
+    _summed = False
 
     def _read(self, document: bytes | bytearray) -> bool:
         outer, call = _decode(document), self.call
@@ -104,15 +108,16 @@ class ConverseMeter(_BedrockMeter):
         call.stop = event.stop_reason or call.stop
         if routed := member(member(event.trace, "promptRouter"), "invokedModelId"):
             call.served_model = str(routed)
-        if tier := member(event.service_tier, "type"):
-            self._tier = str(tier)
+        latency, tier = member(event.performance_config, "latency"), member(event.service_tier, "type")
+        self._tier = tier_of(str(latency or "")) or tier_of(str(tier or "")) or self._tier
+        self._summed |= _SERVER_TOOL in document
         self._reported = event.usage or self._reported
         return False
 
     def _usage(self) -> Usage | None:
         usage = self._reported.to_usage() if self._reported else None
         if usage:
-            usage.tier = tier_of(self._tier)
+            usage.tier, usage.summed = self._tier, self._summed
         return usage
 
 
@@ -146,5 +151,6 @@ class InvokeMeter(_BedrockMeter):
             read, written, output = (count or 0 for count in rest)
             usage = None if plain is None else Usage(plain, read, written, output, split_reported=not written)
         if usage:
-            usage.tier = usage.tier or tier_of(self._headers.get("x-amzn-bedrock-service-tier"))
+            latency, tier = (self._headers.get(f"x-amzn-bedrock-{name}") for name in _HEADER_TIERS)
+            usage.tier = usage.tier or tier_of(latency) or tier_of(tier)
         return usage

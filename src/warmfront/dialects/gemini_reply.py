@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from warmfront.cache.rules import base_name
 from warmfront.cache.usage import Usage
 from warmfront.dialects.meter import Count, Meter, tier_of
 from warmfront.dialects.parts import member
@@ -71,9 +72,15 @@ class _Content(Struct):
     parts: list[_Part] | None = None
 
 
+class _Grounding(Struct, rename="camel"):
+    web_search_queries: list[str] | None = None
+    image_search_queries: list[str] | None = None
+
+
 class _Candidate(Struct, rename="camel"):
     content: _Content | None = None
     finish_reason: Any = None
+    grounding_metadata: _Grounding | None = None
 
 
 class _Response(Struct, rename="camel"):
@@ -99,10 +106,11 @@ _decode_cached_content = msgspec.json.Decoder(_CachedContent, strict=False).deco
 
 
 class GeminiMeter(Meter):
-    needles = (b'TokenCount"', b'"finishReason"', b'"functionCall"')
+    needles = (b'TokenCount"', b'"finishReason"', b'"functionCall"', b'SearchQueries"')
 
     _reported: GeminiUsage | None = None
     _calls_tool = False
+    _queries: frozenset[str] = frozenset()
 
     def _read(self, document: bytes | bytearray) -> bool:
         if _LIST_START.match(document):
@@ -126,6 +134,10 @@ class GeminiMeter(Meter):
         for candidate in response.candidates or ():
             parts = (candidate.content and candidate.content.parts) or ()
             self._calls_tool |= any(part.function_call for part in parts)
+            if grounding := candidate.grounding_metadata:
+                self._queries = self._queries.union(
+                    grounding.web_search_queries or (), grounding.image_search_queries or ()
+                )
             if candidate.finish_reason:
                 reason = str(candidate.finish_reason)
                 stop = _STOPS.get(reason, reason.lower())
@@ -140,7 +152,13 @@ class GeminiMeter(Meter):
         usage = self._reported.to_usage() if self._reported else None
         if usage:
             usage.output_complete = self.call.stop is not None
+            usage.searches = self._searches() if self._queries else 0
         return usage
+
+    def _searches(self) -> int:
+        """From Gemini 3 each distinct query is billed. Before, a prompt is billed once however many it ran."""
+        queries, model = len(self._queries - {""}), base_name(self.call.model or self.call.served_model or "")
+        return min(queries, 1) if model.startswith(("gemini-1", "gemini-2")) else queries
 
 
 class CacheObjectMeter(Meter):

@@ -10,10 +10,10 @@ from warmfront.dialects.meter import Charged, Count, Meter, tier_of
 from warmfront.dialects.parts import member
 
 _STOPS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "function_call": "tool_use"}
-_STATUS_STOPS: dict[str | None, str] = {"incomplete": "max_tokens", "failed": "failed", "cancelled": "cancelled"}
 _HOSTED_CALLS = frozenset(
     {"web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call", "mcp_call"}
 )
+"""Items that the provider always runs itself. Of others it says so, or adds their output."""
 _KIMI_LONG_WRITES = "msh-usage-cache-write-tokens-1h"
 _KIMI_SHORT_WRITES = "msh-usage-cache-write-tokens-5m"
 
@@ -132,6 +132,8 @@ class ChatMeter(_OpenAIMeter):
 
 class _Item(Struct):
     type: str = ""
+    call_id: str | None = None
+    execution: str | None = None
     action: Any = None
 
 
@@ -139,14 +141,46 @@ class _Response(Struct):
     """A response, or an event of its stream."""
 
     id: str | None = None
+    object: str | None = None
     model: str | None = None
     status: str | None = None
+    incomplete_details: Any = None
     service_tier: str | None = None
     output: list[_Item] | None = None
     usage: OpenAIUsage | None = None
+    tool_usage: Any = None
     prompt_cache_retention: str | None = None
     prompt_cache_diagnostics: Any = None
     response: "_Response | None" = None
+
+    def hosted_calls(self) -> list[_Item]:
+        """Those that the provider ran, and so are not the client's to answer."""
+        answered = {item.call_id for item in self.output or () if item.call_id and item.type.endswith("_output")}
+        return [
+            item
+            for item in self.output or ()
+            if item.type in _HOSTED_CALLS or item.execution == "server" or item.call_id in answered
+        ]
+
+    def stop(self, hosted: list[_Item]) -> str:
+        if self.status in ("failed", "cancelled"):
+            return self.status
+        if self.status == "incomplete":
+            reason = str(member(self.incomplete_details, "reason") or "max_output_tokens")
+            return "max_tokens" if reason == "max_output_tokens" else reason
+        asks_client = _count_calls(self.output or []) > _count_calls(hosted)
+        return "tool_use" if asks_client else "end_turn"
+
+    def searches(self) -> int:
+        """Opening a page, or finding text in one, is not billed as a search."""
+        if type(billed := member(member(self.tool_usage, "web_search"), "num_requests")) is int and billed >= 0:
+            return billed
+        calls = (item for item in self.output or () if item.type == "web_search_call")
+        return sum(member(item.action, "type") in (None, "search") for item in calls)
+
+
+def _count_calls(items: list[_Item]) -> int:
+    return sum(item.type.endswith(("_call", "_approval_request")) for item in items)
 
 
 _decode_response = msgspec.json.Decoder(_Response, strict=False).decode
@@ -165,20 +199,15 @@ class ResponsesMeter(_OpenAIMeter):
             call.diagnosis = str(reason)
         if response.usage:
             self._last = response
-            calls_tool = any(
-                item.type.endswith("_call") and item.type not in _HOSTED_CALLS for item in response.output or ()
-            )
-            call.stop = "tool_use" if calls_tool else _STATUS_STOPS.get(response.status, "end_turn")
         return False
 
     def _usage(self) -> Usage | None:
         response = self._last
         if response is None or (usage := self._settle(response.usage, response.service_tier)) is None:
             return None
-        hosted = [item for item in response.output or () if item.type in _HOSTED_CALLS]
-        usage.summed = bool(hosted)
-        # Opening a page, or finding text in one, is not billed as a search.
-        usage.searches = sum(
-            item.type == "web_search_call" and member(item.action, "type") in (None, "search") for item in hosted
-        )
+        if response.object == "response.compaction":  # Its output is the history, and nothing in that was run now.
+            self.call.stop = "compaction"
+            return usage
+        hosted = response.hosted_calls()
+        self.call.stop, usage.summed, usage.searches = response.stop(hosted), bool(hosted), response.searches()
         return usage

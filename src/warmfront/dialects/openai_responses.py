@@ -22,10 +22,10 @@ from warmfront.dialects.openai_shared import (
     finish_request,
     write_plan,
 )
-from warmfront.dialects.parts import ROLES, as_object, as_parts, member, tool_part, types_in
+from warmfront.dialects.parts import ROLES, as_object, as_parts, is_blank, member, tool_part, types_in
 from warmfront.dialects.splice import Splicer
 
-_MARKABLE = frozenset({"input_text", "input_image", "input_file"})
+_MARKABLE = frozenset({"input_text", "input_image", "input_file", "input_audio", "input_video_reference"})
 _BOOKKEEPING = ("id", "status", "type")
 """Members of an item that clients may or may not send back, and that the model does not read."""
 _CLIENT_TOOLS = frozenset({"function", "custom", "namespace", "apply_patch", "local_shell", "computer", "tool_search"})
@@ -47,14 +47,14 @@ _decode = msgspec.json.Decoder(_Body).decode
 
 class OpenAIResponses(OpenAIDialect):
     name = "openai-responses"
-    paths = re.compile(r"(/deployments/(?P<model>[^/]+))?/responses$")
+    paths = re.compile(r"(/deployments/(?P<model>[^/]+))?/responses(/compact)?$")
     meter = ResponsesMeter
 
     def _parse(self, body: bytes, chains: Chains, path: str, headers: Mapping[str, str]) -> Request:
         members = _decode(body)
         request = self._start_request(body, members, path)
-        if members.get("previous_response_id") or members.get("conversation") or members.get("prompt"):
-            request.note = "uses a stored prompt" if members.get("prompt") else CONTINUED
+        request.note = _why_no_prompt(members, path)
+        if request.note:
             return request
         chain = chains.extend(chains.start(self.name), "tools", members.get("tools"), tool_part)
         if "instructions" in members:
@@ -68,6 +68,8 @@ class OpenAIResponses(OpenAIDialect):
             "parallel_tool_calls": members.get("parallel_tool_calls"),
             "service_tier": members.get("service_tier"),
             "reasoning.effort": member(reasoning, "effort"),
+            "reasoning.mode": None if (mode := member(reasoning, "mode")) == "standard" else mode,
+            "keeps_thinking": "true" if member(reasoning, "context") == "all_turns" else None,
             "text.format": member(text, "format"),
             "text.verbosity": member(text, "verbosity"),
         }
@@ -89,6 +91,14 @@ class OpenAIResponses(OpenAIDialect):
         return ending_in_marker(splicer.result(), block, rules, "input_text")
 
 
+def _why_no_prompt(members: _Body, path: str) -> str | None:
+    if path.rstrip("/").endswith("/compact"):
+        return "compacts a conversation"
+    if members.get("prompt"):
+        return "uses a stored prompt"
+    return CONTINUED if members.get("previous_response_id") or members.get("conversation") else None
+
+
 def _split_instructions(instructions: Any, path: str) -> Iterator[Part]:
     if instructions:
         yield Part("instructions", {"text": instructions, "type": "text"}, "system", "text")
@@ -101,15 +111,25 @@ def _split_item(item: Any, path: str) -> list[Part]:
     item = as_object(item, path)
     item_type = item.get("type") or ("message" if "role" in item else "item_reference")
     if item_type not in ("message", "function_call_output"):
-        role, kind = _role_and_kind(item_type)
-        unread = ("id", "status") if kind == "tool_call" else ("status",)
-        return [Part(path, {name: value for name, value in item.items() if name not in unread}, role, kind)]
+        return [_whole_item(item, item_type, path)]
     role = ROLES.get(str(item.get("role")), "user") if item_type == "message" else "tool"
     holder = "content" if item_type == "message" else "output"
     content = item.pop(holder, None)
     parts = [{"type": "input_text", "text": content}] if isinstance(content, str) else as_parts(content, path)
     envelope = {name: value for name, value in item.items() if name not in _BOOKKEEPING}
     return as_message(list(content_parts(parts, f"{path}.{holder}", role, _MARKABLE)), envelope, path, role)
+
+
+def _whole_item(item: dict[str, Any], item_type: str, path: str) -> Part:
+    role, kind = _role_and_kind(item_type)
+    unread = ("id", "status") if kind == "tool_call" else ("status",)
+    part = Part(path, {name: value for name, value in item.items() if name not in unread}, role, kind)
+    output = item.get("output")
+    if item_type == "custom_tool_call_output" and output and isinstance(output, list):
+        last = as_object(output[-1], path)
+        part.path = f"{path}.output[{len(output) - 1}]"
+        part.markable = last.get("type") in _MARKABLE and not is_blank(last)
+    return part
 
 
 def _role_and_kind(item_type: str) -> tuple[Role, Kind]:
