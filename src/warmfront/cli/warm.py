@@ -82,7 +82,7 @@ def _result(warming: "Warming", asked: "Call", catalog: "Catalog", seconds: int)
 
 
 def _show(result: dict[str, Any]) -> None:
-    from warmfront.report.figures import dollars, duration
+    from warmfront.figures import dollars, duration
     from warmfront.report.screen import grid, plain, terminal
 
     console, made = terminal(), result.get("cache_object")

@@ -6,6 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from warmfront.durations import HOUR
+
 MODEL = "claude-sonnet-4-6"
 HOURS = 8
 TOKENS = {"tools": 300, "instructions": 500, "the tenant's manual": 2000}
@@ -41,7 +43,7 @@ def day(seed: int = 1) -> list[Request]:
         manual = _text(f"The manual of {tenant}.", TOKENS["the tenant's manual"], chance)
         head = {"model": MODEL, "max_tokens": 500, "tools": tools, "system": [instructions, manual]}
         opened = 0.0
-        while (opened := opened + chance.expovariate(rate / 3600)) < HOURS * 3600:
+        while (opened := opened + chance.expovariate(rate / HOUR)) < HOURS * HOUR:
             ticket += 1
             turns = _conversation(ticket, chance)
             requests += [Request(opened + later, tenant, ticket, head | {"messages": said}) for later, said in turns]

@@ -10,7 +10,7 @@ from warmfront.cache.call import Call
 from warmfront.demo import desk
 from warmfront.demo.run import Outcome
 from warmfront.emulator import Bill
-from warmfront.report.figures import percent
+from warmfront.figures import percent
 from warmfront.report.screen import bar
 
 _WIDEST = 78

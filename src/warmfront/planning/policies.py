@@ -12,11 +12,13 @@ from warmfront.cache.catalog import Catalog
 from warmfront.cache.model import Cache
 from warmfront.cache.plan import Plan
 from warmfront.cache.prompt import Block, Marker, Prompt
+from warmfront.durations import HOUR, MINUTE
 from warmfront.planning.keep_alive import as_ping
 
-LIFETIMES = SHORT, LONG = 300, 3600
+LIFETIMES = SHORT, LONG = 5 * MINUTE, HOUR
 
 _PING_EVERY, _MOST_PINGS, _SMALLEST_PINGED = 280, 2, 20_000
+"""As context-guru pings: the seconds between pings, their number, and the tokens that a conversation needs."""
 
 Marks = list[tuple[Block | None, int]]
 Rule = Callable[[Prompt, float], Marks]

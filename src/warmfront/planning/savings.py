@@ -6,6 +6,7 @@ from warmfront.cache.call import Call
 from warmfront.cache.model import Cache
 from warmfront.cache.rules import Rules
 from warmfront.cache.usage import Usage
+from warmfront.durations import HOUR
 from warmfront.planning.worth import Terms
 
 STOOD_DOWN = "unedited: planning lost money for this family"
@@ -58,7 +59,7 @@ class Balance:
 
     def __init__(self, terms: Terms) -> None:
         self._terms = terms
-        self._period = max(3600, terms.lifetimes[-1])
+        self._period = max(HOUR, terms.lifetimes[-1])
         self._since = 0.0
         self._calls = self._unserved = 0
         self._saved = self._unedited = self._saved_before = 0.0

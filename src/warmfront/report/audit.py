@@ -12,7 +12,7 @@ from rich.text import Text
 from warmfront.analysis.audit import SIGNIFICANT, Outcome, Sample, Stage, timing_can_decide
 from warmfront.analysis.audit_design import Design, Spend
 from warmfront.cache.rules import Rules
-from warmfront.report.figures import dollars
+from warmfront.figures import dollars
 from warmfront.text import printable
 
 _BARS = " ▁▂▃▄▅▆▇█"

@@ -5,7 +5,7 @@ import math
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from warmfront.report.figures import counted, duration, percent, quantity
+from warmfront.figures import counted, duration, percent, quantity
 from warmfront.report.screen import bar, grid, print_parts
 from warmfront.routing.capacity import WARMFRONT, Capacity, Size
 

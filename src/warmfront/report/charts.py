@@ -10,10 +10,10 @@ from math import floor, log10
 
 from msgspec import Struct
 
-from warmfront.report.figures import counted, dollars, percent, quantity
+from warmfront.durations import DAY, MINUTE
+from warmfront.figures import counted, dollars, percent, quantity
 from warmfront.report.model import Bar, Picture, Timeline
 
-_DAY = 86_400
 _FEWEST_SLOTS = 12  # So that two or three bars are not drawn as slabs.
 _MOST_BARS_WITH_GAPS = 120
 _TIME_LABELS = 5
@@ -159,9 +159,9 @@ def _time_slots(timeline: Timeline) -> list[Slot]:
 def _moment_name(moment: datetime, timeline: Timeline) -> str:
     day = f"{moment.day} {moment:%b}"
     first, last = timeline.periods[0].start, timeline.periods[-1].start
-    if timeline.seconds >= _DAY:
+    if timeline.seconds >= DAY:
         return f"{day} {moment.year}" if (last - first).days > 300 else day
-    if timeline.seconds < 60:
+    if timeline.seconds < MINUTE:
         return f"{moment:%H:%M:%S}"
     return f"{day} {moment:%H:%M}" if first.date() != last.date() else f"{moment:%H:%M}"
 

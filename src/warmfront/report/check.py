@@ -13,8 +13,8 @@ from warmfront.analysis.lint.rendering import Rendering
 from warmfront.cache import reach
 from warmfront.cache.prompt import Block
 from warmfront.dialects.markers import TTLS
+from warmfront.figures import counted
 from warmfront.report.check_plain import loss
-from warmfront.report.figures import counted
 from warmfront.report.screen import bar, changed_characters, clipped, plain
 
 _MOST_ROWS = 16

@@ -8,7 +8,7 @@ import msgspec
 from warmfront.analysis.lint import Check
 from warmfront.analysis.lint.finding import Finding
 from warmfront.analysis.lint.rendering import Rendering
-from warmfront.report.figures import dollars
+from warmfront.figures import dollars
 from warmfront.text import printable
 
 # What would otherwise end a workflow command, or one of its properties.

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from warmfront.analysis.estimate import HOUR, Estimate, Option, Workload
-from warmfront.report.figures import counted, dollars, dollars_of, percent
+from warmfront.figures import counted, dollars, dollars_of, percent
 from warmfront.report.screen import plain, print_parts
 
 _DAYS_A_MONTH = 30

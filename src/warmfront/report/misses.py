@@ -31,6 +31,8 @@ def listed_fix(fix: advice.Fix) -> Fix:
         who=fix.who,
         cause=fix.cause,
         where=fix.where,
+        tenant=fix.tenant,
+        project=fix.project,
         evidence=fix.evidence,
         calls=fix.calls,
         every=fix.every,

@@ -98,6 +98,9 @@ class Fix(Struct, kw_only=True):
     who: str
     cause: str
     where: str | None
+    tenant: str | None
+    project: str | None
+    """Each is given if the traffic has several, and all of these misses are this one's."""
     evidence: str
     calls: int
     every: float | None

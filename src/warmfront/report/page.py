@@ -6,7 +6,8 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from warmfront.report import charts, figures, wording
+from warmfront import figures
+from warmfront.report import charts, wording
 from warmfront.report.model import Report
 from warmfront.text import printable
 

@@ -7,10 +7,11 @@ from math import ceil
 
 from warmfront.analysis.bill import DAY, Bill, Charge, Totals, total_of
 from warmfront.analysis.breakdown import Conversation
+from warmfront.durations import HOUR, MINUTE
 from warmfront.report import tables
 from warmfront.report.model import Bar, Period, Picture, Timeline
 
-_PERIODS = (1, 5, 15, 60, 300, 900, 3600, DAY, 7 * DAY)
+_PERIODS = (1, 5, 15, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, DAY, 7 * DAY)
 _MOST_PERIODS = 100
 _A_MONDAY = 4 * DAY
 _MOST_PICTURES = 6

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 from rich.console import Console
 
+from warmfront.figures import counted, dollars, duration, percent
 from warmfront.logs import Skipped
 from warmfront.planning import replay as names
 from warmfront.planning.policies import FIXED
 from warmfront.planning.replay import Bill
 from warmfront.planning.verdict import verdict
 from warmfront.planning.workload import Workload, Workloads
-from warmfront.report.figures import counted, dollars, duration, percent
 from warmfront.report.screen import grid, plain
 
 _MOST_NAMED = 3

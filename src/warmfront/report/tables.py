@@ -8,7 +8,7 @@ from typing import Any
 from warmfront.analysis.bill import CONTEXT_STEP, Bill, LineKey, Totals, day_of, is_dated
 from warmfront.cache.call import Call
 from warmfront.cache.prompt import Block, Section
-from warmfront.report.figures import counted, quantity
+from warmfront.figures import counted, quantity
 from warmfront.report.model import Grouping, Line, Money, Row, Table, Tokens
 
 _CONTEXT_EDGES = (0, 1, 2, 3, 4, 8)  # In steps of `CONTEXT_STEP`.

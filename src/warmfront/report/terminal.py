@@ -11,14 +11,14 @@ from msgspec import Struct
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
+from warmfront.figures import counted, dollars_of, percent, quantity
 from warmfront.report import wording
-from warmfront.report.figures import counted, dollars_of, percent, quantity
 from warmfront.report.model import Fix, Grouping, Report, Row
 from warmfront.report.screen import bar, changed_characters, clipped, grid, plain, print_parts
 
 SCREEN_LINES = 40
 _NARROW = 64
-_MOST_FIXES, _MOST_SKIPS = 3, 3
+_MOST_FIXES, _MOST_SKIPS, _MOST_SENTENCES = 3, 3, 8
 _COLOURS = {"read": "green", "written": "yellow", "plain": "blue", "output": "magenta"}
 _MORE = "More: --by tenant (or day, model, prompt, project, ...), --html FILE, --json."
 _WISHES = (
@@ -85,11 +85,12 @@ class _Screen:
         """In the order in which they are shown."""
         report = self._report
         fixes = [self._fix(fix) for fix in report.fixes[:_MOST_FIXES]]
-        # The headline has already said whether caching was worth it.
-        warnings = [finding.text for finding in report.findings if finding.warning and finding.dollars != 0]
-        others = [
-            finding.text for finding in report.findings if finding.text not in warnings and finding.kind != "worth_it"
-        ]
+        warnings, others = [], []
+        for finding in report.findings:
+            if finding.warning and finding.dollars != 0:
+                warnings.append(finding.text)
+            elif finding.kind != "worth_it":  # The headline has said so.
+                others.append(finding.text)
         sections = {
             "fixes": _Section(list(map(self.height, fixes)), lambda count: self._fixes(fixes[:count])),
             "warnings": self._sentences(warnings, "yellow"),
@@ -185,7 +186,7 @@ class _Screen:
         return grid(lines, 0, 9, 6, 10, 10)
 
     def _sentences(self, sentences: Sequence[str], style: str = "") -> _Section:
-        texts = [plain(sentence, style) for sentence in sentences]
+        texts = [plain(sentence, style) for sentence in sentences[:_MOST_SENTENCES]]
         return _Section(list(map(self.height, texts)), lambda count: Group(*texts[:count]), titled=False)
 
 

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import PureWindowsPath
 
+from warmfront.durations import DAY, HOUR, MINUTE
+from warmfront.figures import counted, dates, dollars, dollars_of, duration, percent, quantity, some
 from warmfront.logs.formats import NAMES
-from warmfront.report.figures import counted, dates, dollars, dollars_of, duration, percent, quantity, some
 from warmfront.report.model import Cause, Fix, Gateway, Grouping, Miss, Picture, Report, Row
 
 TITLES: dict[Grouping, str] = {
@@ -44,7 +45,7 @@ PARTS = {
     "storage": "cache objects and their rent",
 }
 WHO = {"you": "yours to change", "setting": "a setting", "vendor": "for the tool's vendor"}
-_UNITS = (("week", 7 * 86_400), ("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
+_UNITS = (("week", 7 * DAY), ("day", DAY), ("hour", HOUR), ("minute", MINUTE), ("second", 1))
 _UNNAMED: dict[Grouping, str] = {
     "day": "no date",
     "prompt": "no head known",
@@ -90,6 +91,10 @@ def extent(report: Report) -> str:
     return f"{calls}, {dates(report.first, report.last)}" if report.first and report.last else calls
 
 
+def _beside_total(amount: float | None, report: Report) -> str:
+    return dollars_of(amount, report.cost.total)
+
+
 def paid(report: Report) -> str:
     if not report.calls and not report.cost.total:
         return "There are no calls to bill."
@@ -102,20 +107,23 @@ def paid(report: Report) -> str:
 
 
 def avoidable(report: Report) -> str | None:
-    return f"{dollars(report.cost.avoidable)} was avoidable." if report.cost.avoidable else None
+    return f"{_beside_total(report.cost.avoidable, report)} was avoidable." if report.cost.avoidable else None
 
 
 def lede(report: Report) -> str | None:
     """The costliest problem, and its fix."""
     if not (report.fixes and (fix := report.fixes[0]).saving):
         return None
-    part = "All" if dollars(fix.cost) == dollars(report.cost.avoidable) else dollars(fix.cost)
+    part = _beside_total(fix.cost, report)
+    if part == _beside_total(report.cost.avoidable, report):
+        part = "All"
     return f"{part} of it has one fix: {fix.title[:1].lower()}{fix.title[1:]}."
 
 
 def place(fix: Fix) -> list[str]:
-    """Where the fix belongs, unless its title says so."""
-    return [fix.where] if fix.where and fix.where not in fix.title else []
+    """Whose prompt the fix belongs in, and where, unless its title says so."""
+    whose = f"tenant {fix.tenant}" if fix.tenant else fix.project and f"project {_folder(fix.project)}"
+    return [words for words in (whose, fix.where) if words and words not in fix.title]
 
 
 def fix_facts(fix: Fix) -> str:
@@ -158,10 +166,11 @@ def saving(report: Report) -> str | None:
     saved, without = report.cost.saved, report.cost.without_cache
     if saved is None or not without:
         return None
+    amount, otherwise = _beside_total(abs(saved), report), _beside_total(without, report)
     if saved > 0:
-        return f"Caching saved {dollars(saved)} ({percent(saved / without)}): without it, {dollars(without)}."
+        return f"Caching saved {amount} ({percent(saved / without)}): without it, {otherwise}."
     if saved < 0:
-        return f"Caching lost {dollars(-saved)} (+{percent(-saved / without)}): without it, {dollars(without)}."
+        return f"Caching lost {amount} (+{percent(-saved / without)}): without it, {otherwise}."
     return None if report.hit_rate is None else "Caching saved nothing."
 
 
@@ -194,8 +203,9 @@ def effects(report: Report) -> Iterator[str]:
 def _gateway_effect(gateway: Gateway) -> Iterator[str]:
     if gateway.net_saving is not None:
         pings = f", after {dollars(gateway.ping_cost)} for {counted(gateway.pings, 'ping')}" if gateway.pings else ""
+        amount = dollars_of(abs(gateway.net_saving), gateway.unedited_cost)
         yield (
-            f"warmfront {'lost' if gateway.net_saving < 0 else 'saved'} {dollars(abs(gateway.net_saving))} against "
+            f"warmfront {'lost' if gateway.net_saving < 0 else 'saved'} {amount} against "
             f"{dollars(gateway.unedited_cost)} for the client's own requests{pings} (modelled)."
         )
     elif gateway.pings:
@@ -232,10 +242,10 @@ def speed(report: Report, most: int = 1) -> Iterator[str]:
 def what_ifs(report: Report, most: int = 1) -> Iterator[str]:
     """The best of each kind."""
     for limit in sorted(report.compacting, key=lambda outcome: -outcome.saved)[:most]:
-        outcome = f"{'save' if limit.saved > 0 else 'cost'} about {dollars(abs(limit.saved))}"
+        outcome = f"{'save' if limit.saved > 0 else 'cost'} about {_beside_total(abs(limit.saved), report)}"
         yield f"Compacting at {quantity(limit.limit)} tokens would {outcome} (estimated)."
     for swap in report.smaller_models[:most]:
-        yield f"{swap.model}'s tokens would cost {dollars(swap.saved)} less on {swap.smaller}."
+        yield f"{swap.model}'s tokens would cost {_beside_total(swap.saved, report)} less on {swap.smaller}."
 
 
 def origin(report: Report) -> Iterator[str]:

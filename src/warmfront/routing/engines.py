@@ -21,10 +21,11 @@ from msgspec import Struct
 
 from warmfront.cache.call import Call
 from warmfront.cache.prompt import Block
+from warmfront.durations import MINUTE
 from warmfront.routing.pace import Pace
 from warmfront.routing.shelves import Node, Shelves
 
-LONGEST_CALL = 1800
+LONGEST_CALL = 30 * MINUTE
 """Seconds after which a call is taken to be lost, as with the gateway that started it."""
 
 _EVEN_ODDS = 0.5

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import pairwise
 
+from warmfront.analysis.advice.changes import who_can
 from warmfront.analysis.advice.records import Fix
-from warmfront.analysis.advice.remedies import Remedies, who_can
+from warmfront.analysis.advice.remedies import Remedies
 from warmfront.analysis.causes import Miss
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import Catalog
@@ -17,7 +18,7 @@ def rank_fixes(calls: Sequence[Call], misses: Sequence[Miss], catalog: Catalog) 
     for miss in misses:
         if miss.avoidable:
             groups[_group_of(miss, remedies)].append(miss)
-    fixes = [_fix(group, remedies) for group in groups.values()]
+    fixes = [_fix(group, calls, remedies) for group in groups.values()]
     return sorted(fixes, key=lambda fix: (-fix.saving, -fix.cost, -fix.tokens))
 
 
@@ -32,7 +33,7 @@ def _group_of(miss: Miss, remedies: Remedies) -> Hashable:
     return miss.cause, how, place, bool(miss.change and miss.change.looks), miss.call.prompt is None
 
 
-def _fix(misses: list[Miss], remedies: Remedies) -> Fix:
+def _fix(misses: list[Miss], calls: Sequence[Call], remedies: Remedies) -> Fix:
     worst = max(misses, key=lambda miss: (miss.cost or 0.0, miss.tokens))
     cost = sum(miss.cost or 0.0 for miss in misses)
     remedy = remedies.find(worst, misses)
@@ -42,6 +43,8 @@ def _fix(misses: list[Miss], remedies: Remedies) -> Fix:
         title=remedy.title,
         cause=worst.cause,
         where=_common_place(worst, misses),
+        tenant=_sole("tenant", misses, calls),
+        project=_sole("project", misses, calls),
         how=worst.how,
         evidence=worst.evidence,
         action=remedy.action,
@@ -53,6 +56,14 @@ def _fix(misses: list[Miss], remedies: Remedies) -> Fix:
         saving=max(0.0, cost - remedy.price),
         example=worst,
     )
+
+
+def _sole(field: str, misses: list[Miss], calls: Sequence[Call]) -> str | None:
+    """The value of this field of a call, if the misses all have it and some other call does not."""
+    value: str | None = getattr(misses[0].call, field)
+    if value is None or any(getattr(miss.call, field) != value for miss in misses):
+        return None
+    return value if any(getattr(call, field) != value for call in calls) else None
 
 
 def _common_place(worst: Miss, misses: list[Miss]) -> str | None:

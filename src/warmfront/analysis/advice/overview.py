@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from warmfront.analysis.advice.records import Finding
-from warmfront.analysis.advice.wording import calls_counted, dollars, listed
 from warmfront.analysis.aliases import is_alias
 from warmfront.analysis.bill import Totals
 from warmfront.analysis.causes import Miss
 from warmfront.cache.call import Call
+from warmfront.figures import counted, dollars, some
 
 
 def repeats(calls: Sequence[Call], misses: Sequence[Miss]) -> Iterator[Finding]:
@@ -57,14 +57,14 @@ def unpinned_aliases(calls: Sequence[Call]) -> Iterator[Finding]:
         elif is_alias(alias):
             unmoved.append(alias)
     if unmoved:
-        yield Finding("unpinned_alias", f"When an alias moves, its cache is lost. Name a version of {listed(unmoved)}.")
+        yield Finding("unpinned_alias", f"When an alias moves, its cache is lost. Name a version of {some(unmoved)}.")
 
 
 def ignored_markers(misses: Sequence[Miss]) -> Iterator[Finding]:
     ignored = [miss for miss in misses if miss.how == "marker_ignored"]
     for model, count in Counter(miss.call.model for miss in ignored).items():
         text = (
-            f"{calls_counted(count)} to {model} repeated a long, marked prefix, yet nothing was written or read. "
+            f"{counted(count, 'call')} to {model} repeated a long, marked prefix, yet nothing was written or read. "
             "Check that markers reach the provider: gateways and format converters often drop them."
         )
         cost = sum(miss.cost or 0.0 for miss in ignored if miss.call.model == model)

@@ -30,6 +30,9 @@ class Fix(Struct, frozen=True, kw_only=True):
     title: str
     cause: Cause
     where: str | None
+    tenant: str | None
+    project: str | None
+    """Each is given if the traffic has several, and all of these misses are this one's."""
     how: How | None
     evidence: Evidence
     action: str

@@ -4,14 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from warmfront.analysis.advice.records import Finding
-from warmfront.analysis.advice.wording import calls_counted, listed
-from warmfront.analysis.causes.reasons import duration
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import Catalog
 from warmfront.dialects.base import CONTINUED
 from warmfront.dialects.controls import retention_breach
-
-_HOUR = 3600
+from warmfront.durations import HOUR
+from warmfront.figures import counted, duration, some
 
 
 def left_zero_retention(calls: Sequence[Call], catalog: Catalog, tenants: bool | Collection[str]) -> Iterator[Finding]:
@@ -23,8 +21,8 @@ def left_zero_retention(calls: Sequence[Call], catalog: Catalog, tenants: bool |
                 breaches[breach].append(call)
     for breach, found in breaches.items():
         names = sorted({call.tenant for call in found if call.tenant})
-        whose = f" for {listed(names)}" if names else ""
-        text = f"{calls_counted(len(found))}{whose} left zero-retention terms, with {breach}."
+        whose = f" for {some(names)}" if names else ""
+        text = f"{counted(len(found), 'call')}{whose} left zero-retention terms, with {breach}."
         yield Finding("retention", text, warning=True, since=found[0].time or None)
 
 
@@ -38,7 +36,7 @@ def _breaches(call: Call, catalog: Catalog) -> Iterator[str]:
     elif call.prompt and call.prompt.chainable:
         yield "a stored response (`store` is not false)"
     rules = catalog.rules(call)
-    if call.usage and call.usage.written_long and rules and rules.lifetimes[-1] > _HOUR:
+    if call.usage and call.usage.written_long and rules and rules.lifetimes[-1] > HOUR:
         yield f"a lifetime of {duration(rules.lifetimes[-1])}"
     elif breach := retention_breach(call.sent, rules, call.retention):
         yield breach

@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from itertools import accumulate
 
 from warmfront.analysis.advice.records import Finding
-from warmfront.analysis.advice.wording import calls_counted, dollars, moment
 from warmfront.analysis.causes import Miss
-from warmfront.analysis.causes.reasons import duration
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import Catalog
 from warmfront.cache.prompt import Prompt
+from warmfront.figures import counted, dollars, duration
 
 _TRAFFIC = ("conversations", "subagents")
 _FEWEST_WRITES, _STRAYS = 3, 0.2
@@ -32,6 +32,10 @@ def lifetimes(calls: Sequence[Call], misses: Sequence[Miss], catalog: Catalog) -
                 yield from _shortened(shortened, misses, catalog)
 
 
+def _moment(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC"
+
+
 def _traffic(call: Call) -> str:
     return _TRAFFIC[call.agent is not None]
 
@@ -41,7 +45,7 @@ def _refused(written: list[Call], catalog: Catalog) -> Iterator[Finding]:
     if refused and (rules := catalog.rules(refused[0])):
         short, long = map(duration, rules.lifetimes)
         text = (
-            f"{calls_counted(len(refused))} asked for a lifetime of {long} and got {short}, first on "
+            f"{counted(len(refused), 'call')} asked for a lifetime of {long} and got {short}, first on "
             f"{refused[0].model}. A gateway may be dropping the `ttl`."
         )
         yield Finding("lifetime_refused", text, warning=True, since=refused[0].time or None)
@@ -82,7 +86,7 @@ def _shortened(firsts: dict[str, Call], misses: Sequence[Miss], catalog: Catalog
     )
     short, long = map(duration, rules.lifetimes)
     text = (
-        f"Writes by {' and '.join(firsts)} at {first.provider} lasted {long} until {moment(first.time)}, then {short}."
+        f"Writes by {' and '.join(firsts)} at {first.provider} lasted {long} until {_moment(first.time)}, then {short}."
     )
     if cost:
         text += f" Pauses that {long} would have covered have since cost {dollars(cost)}."
@@ -106,7 +110,7 @@ def hit_rate_fell(calls: Sequence[Call], misses: Sequence[Miss]) -> Iterator[Fin
                 f"mostly {worst.cause.replace('_', ' ')}: {worst.detail}" if worst else "more of the input is new text"
             )
             began = series[start].time
-            text = f"The hit rate at {provider} fell from {before:.0%} to {after:.0%} at {moment(began)}; {why}."
+            text = f"The hit rate at {provider} fell from {before:.0%} to {after:.0%} at {_moment(began)}; {why}."
             yield Finding("hit_rate_fell", text, warning=worst is not None, since=began)
 
 

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from warmfront.analysis.advice.records import Finding
-from warmfront.analysis.advice.wording import calls_counted, dollars
 from warmfront.analysis.cache_objects import offers, rentals
-from warmfront.analysis.causes.reasons import duration
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import Catalog
+from warmfront.figures import counted, dollars, duration
 
 _MOST_REPLAYED = 5000
 _WORTH_A_CHANGE = 0.02
@@ -50,7 +49,7 @@ def cache_objects(calls: Sequence[Call], catalog: Catalog) -> Iterator[Finding]:
     for offer in offers(calls, catalog)[:_MOST_OFFERS]:
         text = (
             f"A cache object for the {offer.tokens:,} tokens through {offer.block.path}, which "
-            f"{calls_counted(len(offer.calls))} to {offer.calls[0].model} share, would save about "
+            f"{counted(len(offer.calls), 'call')} to {offer.calls[0].model} share, would save about "
             f"{dollars(offer.saving)} after its rent if kept for {duration(offer.lifetime)} after each use. "
             "`warmfront warm` can create one."
         )

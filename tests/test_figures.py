@@ -1,6 +1,6 @@
 import pytest
 
-from warmfront.report.figures import dollars, dollars_of, percent, quantity
+from warmfront.figures import dollars, dollars_of, duration, percent, quantity
 
 
 @pytest.mark.parametrize(
@@ -13,7 +13,13 @@ from warmfront.report.figures import dollars, dollars_of, percent, quantity
         (dollars(12_345.6), "$12,346"),
         (dollars_of(0.004, 30), "<$0.01"),
         (dollars_of(-0.001, 30), "$0.00"),
-        (dollars_of(0.5, 0.9), "$0.5000"),
+        (dollars_of(0.05, 0.9), "$0.05"),
+        (dollars_of(0.05, 0.09), "$0.0500"),
+        (duration(0.9996), "1 s"),
+        (duration(0.34), "340 ms"),
+        (duration(103.5), "1.7 min"),
+        (duration(3600), "1 h"),
+        (duration(13_240 * 3600), "551.7 days"),
         (percent(0.9996, 1), ">99.9%"),
         (percent(0.001), "<1%"),
         (percent(1), "100%"),
