@@ -1,6 +1,7 @@
 """Settings, as typed records. None is required."""
 
 import os
+import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,6 +17,10 @@ from warmfront.errors import InputError
 
 Retention = Literal["standard", "zero", "no-cache"]
 """`zero` keeps to zero-retention terms. `no-cache` does, and also turns the provider's cache off."""
+
+_LONGEST_CONFIG = 2**20
+_LARGEST_NUMBER = 10**9
+"""Ample for any setting, and small enough that sums of prices and times stay finite."""
 
 
 class UpstreamSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -107,12 +112,38 @@ def load_settings(path: Path | None = None) -> Settings:
         if not path.exists():
             return Settings()
     try:
-        settings = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=Settings)
+        settings = msgspec.convert(_read_table(path), Settings)
         settings.catalog()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
-    except (msgspec.DecodeError, RecursionError, InputError) as error:
+    except RecursionError:
+        raise InputError(f"{path}: it is nested too deeply") from None
+    except (ValueError, InputError) as error:
         raise InputError(f"{path}: {error}") from None
     return settings
+
+
+def _read_table(path: Path) -> dict[str, Any]:
+    with path.open(encoding="utf-8-sig") as file:
+        text = file.read(_LONGEST_CONFIG + 1)
+    if len(text) > _LONGEST_CONFIG:
+        raise InputError(f"it is over {_LONGEST_CONFIG >> 20} MB")
+    table = tomllib.loads(text)
+    _check_values(table, "$")
+    return table
+
+
+def _check_values(value: object, place: str) -> None:
+    """Refuses what TOML allows and no setting can use. Places are written as msgspec writes them."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            _check_values(item, f"{place}.{name}")
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            _check_values(item, f"{place}[{index}]")
+    elif isinstance(value, int | float) and not abs(value) <= _LARGEST_NUMBER:
+        raise InputError(f"Expected a number up to {_LARGEST_NUMBER:,} - at `{place}`")
+    elif isinstance(value, str) and "\0" in value:
+        raise InputError(f"Expected text with no null character - at `{place}`")
