@@ -4,6 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from warmfront.durations import HOUR
+
 
 class SimilarSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     url: str
@@ -19,7 +21,7 @@ class SimilarSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=T
 class AnswerSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     routes: Annotated[list[str], Meta(min_length=1)]
     """Paths at the gateway, such as `/anthropic/v1/messages`."""
-    lifetime: Annotated[int, Meta(ge=1)] = 3600
+    lifetime: Annotated[int, Meta(ge=1)] = HOUR
     """Seconds from when an answer was generated. Serving it does not renew it."""
     memory_mb: Annotated[float, Meta(gt=0)] = 32.0
     """For each tenant, in each worker."""

@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 from aiohttp import web
+from msgspec.structs import replace
 
 from tests.gateway.harness import loopback_settings, until
 from tests.monitor.traffic import ask, metric, shown
@@ -9,6 +10,7 @@ from tests.services.postgres import postgres  # noqa: F401
 from warmfront.errors import InputError
 from warmfront.gateway import Gateway
 from warmfront.monitor import announcer
+from warmfront.monitor.incidents import Alert, Incident
 
 FIRING = 'alerts_firing{kind="low_hit_rate"} 1'
 
@@ -55,18 +57,36 @@ async def test_on_postgresql_too_and_its_absence_is_shown(postgres, serve, emula
     await shown(served, "warmfront_ledger_up 1", "/metrics")
 
 
+async def test_the_end_is_told_even_if_the_gateway_that_told_the_start_has_gone(watched, clock, webhook, monkeypatch):
+    monkeypatch.setattr(announcer, "_RENEWAL_SECONDS", 0.01)
+    incident = Incident("cap", Alert(kind="keep_alive_capped", text="Capped."), clock(), clock())
+    gone, staying = (announcer.Announcer(watched.ledger, webhook.url, clock) for _ in range(2))
+    gone.announce(incident)
+    await until(lambda: webhook.requests)
+    await asyncio.to_thread(gone.close)
+    staying.announce(incident)
+    await until(lambda: staying._is_ours)
+    clock.advance(600)
+    await until(lambda: staying._is_ours["cap"])
+    staying.announce(replace(incident, ended=True))
+    await asyncio.to_thread(staying.close)
+    await until(lambda: len(webhook.requests) == 2)
+    assert [request.json["state"] for request in webhook.requests] == ["firing", "resolved"]
+
+
+@pytest.mark.parametrize("status", [500, 302])
 async def test_a_failing_webhook_is_tried_again_and_its_url_stays_out_of_the_log(
-    serve, emulator, clock, webhook, caplog
+    serve, emulator, clock, webhook, caplog, status
 ):
     async def refuse(request):
-        return web.Response(status=500)
+        return web.Response(status=status if request.method == "POST" else 200, headers={"location": "/sign-in"})
 
     webhook.answer = refuse
     served = await serve(emulator.url, alert_webhook_env="HOOK")
     await ask(served, clock, 14, stamped=True)
     assert metric(await shown(served, "undelivered_alerts_total 1", "/metrics"), "alerts_total") == 1
     assert len(webhook.requests) == 3
-    await until(lambda: "did not reach the webhook (500)" in caplog.text)
+    await until(lambda: f"did not reach the webhook ({status})" in caplog.text)
     assert "secret-path" not in caplog.text
 
 

@@ -38,7 +38,7 @@ def test_the_dashboard_shows_the_figures_that_analyze_does(watched, month, catal
 
 @pytest.fixture
 def _short_stretches(monkeypatch):
-    for name, value in (("_FAR_BEHIND", 100), ("_NEWEST_ROWS", 20), ("_BACKLOG_PAGE", 30), ("_PRIMING_ROWS", 50)):
+    for name, value in (("_FAR_BEHIND", 100), ("_NEWEST_ROWS", 20), ("_PAGE_ROWS", 30), ("_PRIMING_ROWS", 50)):
         monkeypatch.setattr(following, name, value)
     monkeypatch.setattr(backlog, "_FIRST_STRETCH", 40)
     monkeypatch.setattr(following, "LONGEST_RUN", 60)

@@ -1,8 +1,9 @@
 from tests.builders import START
 from tests.monitor.traffic import metric
 from tests.report.logs import used
-from warmfront.analysis.bill import DAY, Totals
+from warmfront.analysis.bill import Totals
 from warmfront.config import TenantSettings
+from warmfront.durations import DAY
 from warmfront.monitor.figures import Figures, Stream
 from warmfront.monitor.tally import KEPT, Tally
 

@@ -1,4 +1,4 @@
-"""What processes that share a ledger must agree on before a ping: who sends it, and that the day's cap has room."""
+"""What processes that share a ledger must agree on: who sends a ping or an alert, and that the day's cap has room."""
 
 from sqlalchemy import or_
 

@@ -6,8 +6,9 @@ A batch of calls is deleted and totalled in one transaction, so that each is cou
 from msgspec import Struct
 from sqlalchemy import Connection, func, select, union
 
-from warmfront.analysis.bill import DAY, Bill
+from warmfront.analysis.bill import Bill
 from warmfront.cache.catalog import Catalog
+from warmfront.durations import DAY
 from warmfront.ledger.database import Ledger
 from warmfront.ledger.records import from_record
 from warmfront.ledger.schema import blocks, calls, daily_totals

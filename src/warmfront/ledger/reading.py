@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from sys import intern
 from typing import Any
 
 import msgspec
@@ -38,29 +39,42 @@ class Tree:
 
     def calls(self, connection: Connection, rows: Sequence[_Row]) -> list[tuple[Call, bool]]:
         """Each row's call, and whether it has finished."""
-        self._load(connection, {row.tail for row in rows})
-        return [(from_record(row.record, self.blocks.get(row.tail)), row.finished) for row in rows]
+        self._load(connection, {tail for *_, tail, _ in rows})
+        return [
+            (_with_shared_names(from_record(record, self.blocks.get(tail))), finished)
+            for _, _, finished, _, tail, record in rows
+        ]
 
     def _load(self, connection: Connection, tails: set[int | None]) -> None:
-        stored: dict[int, _Row] = {}
+        """Fetch the chains back to a known block, then build them forwards. One with a link missing is left out."""
+        stored: dict[int, tuple[int | None, str, str]] = {}
         wanted = tails
         while keys := [key for key in wanted if key is not None and key not in self.blocks and key not in stored]:
             found = connection.execute(_blocks_by_key, {"keys": keys}).all()
-            stored.update((row.key, row) for row in found)
-            wanted = {row.parent for row in found}
+            stored.update((key, (parent, path, piece)) for key, parent, path, piece in found)
+            wanted = {parent for _, parent, _, _ in found}
         for key in tails:
             unbuilt = []
             while key in stored:
-                unbuilt.append(stored.pop(key))
-                key = unbuilt[-1].parent
+                parent, path, piece = stored.pop(key)
+                unbuilt.append((key, path, piece))
+                key = parent
             if key is None or key in self.blocks:
                 block = None if key is None else self.blocks[key]
-                for row in reversed(unbuilt):
-                    block = self.blocks[row.key] = Block.after(block, _decode_piece(row.piece), row.path)
+                for own_key, path, piece in reversed(unbuilt):
+                    block = self.blocks[own_key] = Block.after(block, _decode_piece(piece), intern(path))
 
 
-def _page(connection: Connection, condition: ColumnElement[bool]) -> Sequence[_Row]:
-    return connection.execute(select(calls).where(condition).order_by(calls.c.seq).limit(_PAGE)).all()
+def _with_shared_names(call: Call) -> Call:
+    """Copies of the same few names would be a good part of what calls take in memory."""
+    call.provider, call.model, call.dialect = intern(call.provider), intern(call.model), intern(call.dialect)
+    call.upstream, call.account = intern(call.upstream), intern(call.account)
+    call.tenant, call.stop = call.tenant and intern(call.tenant), call.stop and intern(call.stop)
+    return call
+
+
+def _page(connection: Connection, condition: ColumnElement[bool], most: int = _PAGE) -> Sequence[_Row]:
+    return connection.execute(select(calls).where(condition).order_by(calls.c.seq).limit(most)).all()
 
 
 def read_calls(location: str | Path) -> Iterator[Call]:
@@ -93,9 +107,15 @@ class Follower:
     """
 
     def __init__(
-        self, ledger: Ledger, since: float, most_past_rows: int, most_blocks: int = _MOST_BLOCKS_FOLLOWED
+        self,
+        ledger: Ledger,
+        since: float,
+        most_past_rows: int,
+        most_blocks: int = _MOST_BLOCKS_FOLLOWED,
+        page_rows: int = _PAGE,
     ) -> None:
         self._most_blocks = most_blocks
+        self._page_rows = page_rows
         self._ledger = ledger
         self._since = since
         self._most_past_rows = most_past_rows
@@ -103,6 +123,7 @@ class Follower:
         self.last: int | None = None
         """The highest row number given so far. Setting it makes the follower go on from there."""
         self.gaps: dict[int, float] = {}
+        """The numbers that were skipped, with when that was noticed."""
 
     def poll(self, other_than: str = "") -> list[tuple[Call, bool]] | None:
         """Some new calls, each with whether it has finished, but none whose id starts with `other_than`.
@@ -116,7 +137,7 @@ class Follower:
             self.gaps = {seq: noticed for seq, noticed in self.gaps.items() if now - noticed < _GAP_SECONDS}
             # Asked for together, with an OR, these would make SQLite read the whole table.
             late = _page(connection, calls.c.seq.in_(list(self.gaps))) if self.gaps else ()
-            rows = [*late, *_page(connection, calls.c.seq > self.last)]
+            rows = [*late, *_page(connection, calls.c.seq > self.last, self._page_rows)]
             theirs = [row for row in rows if not (other_than and row.id.startswith(other_than))]
             found = self._tree.calls(connection, theirs)
         for row in rows:

@@ -1,7 +1,8 @@
 """Tells of incidents, in the log and to a webhook, from a thread of its own.
 
 Every gateway on a ledger sees the same incidents. The one that takes an incident's lease tells of it, and holds the
-lease until it ends. That also keeps a restart from telling of it again.
+lease until it ends. That also keeps a restart from telling of it again. If the holder goes away, another takes the
+lease over, so that the end is still told.
 """
 
 import logging
@@ -9,14 +10,16 @@ import secrets
 import threading
 import urllib.request
 from collections.abc import Callable
+from contextlib import suppress
 from http.client import HTTPException
 from queue import Empty, SimpleQueue
-from time import sleep
+from time import monotonic, sleep
 
 import msgspec
 from msgspec.structs import asdict
 from sqlalchemy.exc import SQLAlchemyError
 
+from warmfront.durations import MINUTE
 from warmfront.ledger import Ledger
 from warmfront.ledger.leases import take_lease
 from warmfront.monitor.incidents import Incident
@@ -24,11 +27,18 @@ from warmfront.report.tables import moment
 
 log = logging.getLogger(__name__)
 
-_LEASE_SECONDS = 900
-_RENEWAL_SECONDS = 120
+_LEASE_SECONDS = 5 * MINUTE
+_RENEWAL_SECONDS = MINUTE
 _WEBHOOK_SECONDS = 10
 _PAUSES = (1, 5, 25)
 _CLOSING_SECONDS = 2
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A redirect would be followed with a GET, and the alert lost with no error."""
+
+    def redirect_request(self, *_: object, **__: object) -> None:
+        return None
 
 
 class Announcer:
@@ -38,7 +48,8 @@ class Announcer:
         self._webhook = webhook
         self._clock = clock
         self._holder = secrets.token_hex(6)
-        self._told: set[str] = set()
+        self._is_ours: dict[str, bool] = {}
+        """For each open incident, whether this gateway holds its lease."""
         self._queue: SimpleQueue[Incident | None] = SimpleQueue()
         self._is_failing = False
         self._thread = threading.Thread(target=self._run, name="warmfront-alerts", daemon=True)
@@ -52,21 +63,24 @@ class Announcer:
         self._thread.join(_CLOSING_SECONDS)
 
     def _run(self) -> None:
+        renew_at = monotonic() + _RENEWAL_SECONDS
         while True:
-            try:
-                if (incident := self._queue.get(timeout=_RENEWAL_SECONDS)) is None:
+            with suppress(Empty):
+                if (incident := self._queue.get(timeout=max(0.0, renew_at - monotonic()))) is None:
                     return
-            except Empty:
-                for name in self._told:
-                    self._lease(name, _LEASE_SECONDS)
-                continue
-            if incident.ended and incident.name in self._told:
-                self._told.remove(incident.name)
+                self._handle(incident)
+            if monotonic() >= renew_at:
+                renew_at = monotonic() + _RENEWAL_SECONDS
+                self._is_ours = {name: self._lease(name, _LEASE_SECONDS) for name in self._is_ours}
+
+    def _handle(self, incident: Incident) -> None:
+        if incident.ended:
+            if is_ours := self._is_ours.pop(incident.name, False):
                 self._lease(incident.name, 0)
-                self._tell(incident)
-            elif not incident.ended and self._lease(incident.name, _LEASE_SECONDS):
-                self._told.add(incident.name)
-                self._tell(incident)
+        else:
+            is_ours = self._is_ours[incident.name] = self._lease(incident.name, _LEASE_SECONDS)
+        if is_ours:
+            self._tell(incident)
 
     def _lease(self, name: str, seconds: float) -> bool:
         try:
@@ -89,7 +103,7 @@ class Announcer:
             sleep(pause)
             try:
                 request = urllib.request.Request(url, body, {"content-type": "application/json"})
-                urllib.request.urlopen(request, timeout=_WEBHOOK_SECONDS).close()
+                urllib.request.build_opener(_NoRedirects).open(request, timeout=_WEBHOOK_SECONDS).close()
             except (OSError, HTTPException, ValueError) as error:
                 cause = getattr(error, "code", None) or type(getattr(error, "reason", error)).__name__
             else:

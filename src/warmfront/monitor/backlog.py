@@ -24,6 +24,8 @@ _FIRST_STRETCH = 20_000
 
 
 class Stretch(Struct):
+    """The rows whose numbers are above `after`, up to and including `until`."""
+
     after: int
     until: int
 
@@ -42,7 +44,7 @@ class Checkpoint(Struct):
         return sum(stretch.until - stretch.after for stretch in self.backlog)
 
     def leave_until(self, until: int) -> None:
-        """The newest stretch is the shortest, so that the last hour is soon complete."""
+        """Move on to row `until`. The newest stretch is the shortest, so that the last hour is soon complete."""
         end, size = until, _FIRST_STRETCH
         while end > self.last:
             self.backlog.append(Stretch(max(self.last, end - size), end))
@@ -83,8 +85,8 @@ def calls_between(ledger: Ledger, tree: Tree, after: int, until: int) -> list[Ca
     return _finished_calls(ledger, tree, calls.c.seq.between(after + 1, until))
 
 
-def call_named(ledger: Ledger, name: str) -> Call | None:
-    return next(iter(_finished_calls(ledger, Tree(), calls.c.id == name)), None)
+def call_with_id(ledger: Ledger, call_id: str) -> Call | None:
+    return next(iter(_finished_calls(ledger, Tree(), calls.c.id == call_id)), None)
 
 
 def _finished_calls(ledger: Ledger, tree: Tree, condition: ColumnElement[bool]) -> list[Call]:

@@ -1,7 +1,8 @@
 """The monitor: one thread that follows the ledger, and answers made from what it has read.
 
-Reading a call costs about as much as relaying it. So while nobody is looking, the thread takes a twentieth of a core
-at most: it keeps to the newest calls, which the alerts need, and leaves the rest for a quieter time.
+Reading a call costs a fair part of what relaying it does. So while nobody is looking, the thread takes a fiftieth of a
+core at most: it keeps to the newest calls, which the alerts need, and leaves the rest for a quieter time. Nor is a
+page's code imported until someone asks for it.
 """
 
 import threading
@@ -10,11 +11,12 @@ from collections.abc import Callable
 
 from sqlalchemy.exc import SQLAlchemyError
 
+from warmfront.cache.prices import load_prices
 from warmfront.ledger import Ledger
 from warmfront.ledger.database import cause_of
-from warmfront.monitor import backlog, metrics
+from warmfront.monitor import backlog
 from warmfront.monitor.announcer import Announcer
-from warmfront.monitor.dashboard import Board, call_page, dashboard
+from warmfront.monitor.board import Board
 from warmfront.monitor.following import Following
 from warmfront.monitor.incidents import Incidents
 from warmfront.monitor.messages import Ask, Reply, Start, webhook_of
@@ -23,7 +25,7 @@ from warmfront.monitor.workers import Workers
 from warmfront.runtime.notices import Notices
 
 _POLL_SECONDS = 1.0
-_UNWATCHED_SHARE = 0.05
+_UNWATCHED_SHARE = 0.02
 _ATTENTION_SECONDS = 90
 _CATCH_UP_SECONDS = 0.25
 
@@ -68,47 +70,48 @@ class Monitor:
         self._ledger.close()
 
     def _page(self, ask: Ask) -> Reply:
-        if ask.page == "dashboard" and (name := ask.query.get("call", "").strip()):
-            return self._answer_for_call(ask, name)
+        if ask.page == "metrics":
+            from warmfront.monitor.metrics import metrics_page
+
+            with self._lock:
+                return metrics_page(self._board())
+        if call_id := ask.query.get("call", "").strip():
+            return self._call_page(ask, call_id)
+        from warmfront.monitor.dashboard import dashboard
+
         with self._lock:
-            return self._metrics() if ask.page == "metrics" else dashboard(self._board(), ask)
+            return dashboard(self._board(), ask)
 
     def _board(self) -> Board:
         return Board(
             now=self._clock(),
             catalog=self._catalog,
             tally=self._following.state.tally,
+            counters=self._following.counters,
             recent=self._following.recent,
             cache=self._following.reader.diagnoser.cache,
             incidents=self._incidents,
             workers=self._workers,
             trouble=self._trouble,
             unread=self._following.unread,
+            undelivered=self._announcer.undelivered,
         )
 
-    def _answer_for_call(self, ask: Ask, name: str) -> Reply:
+    def _call_page(self, ask: Ask, call_id: str) -> Reply:
+        from warmfront.monitor.call_page import call_page
+
         with self._lock:
-            seen = self._following.recent.named(name)
+            seen = self._following.recent.with_id(call_id)
         try:
-            if seen is None and name.isprintable() and (call := backlog.call_named(self._ledger, name)):
+            if seen is None and call_id.isprintable() and (call := backlog.call_with_id(self._ledger, call_id)):
                 seen = self._following.reader.seen(call, [])
                 return call_page(ask, seen, self._catalog, diagnosed=False)
         except SQLAlchemyError:
             return Reply.plain(503, "the ledger cannot be read at the moment")
         return call_page(ask, seen, self._catalog, diagnosed=True)
 
-    def _metrics(self) -> Reply:
-        health = metrics.health(
-            self._workers,
-            self._incidents,
-            can_read=self._trouble is None,
-            unread=self._following.unread or 0,
-            undelivered=self._announcer.undelivered,
-        )
-        body = metrics.exposition([*self._following.counters.families(), *health])
-        return Reply(200, {"content-type": metrics.CONTENT_TYPE}, body)
-
     def _run(self) -> None:
+        load_prices()  # Now, as the rest that this would earn later would hold up the first alert.
         while not self._closing.is_set():
             self._woken.clear()
             began, is_starting = time.thread_time(), self._following.is_starting

@@ -1,38 +1,29 @@
-"""The dashboard's two pages: the live report, and one call.
+"""The dashboard's main page: the live report, with the latest calls and what is warm.
 
 A tenant sees its own bill and calls. Causes, alerts and what is warm are for the operator alone: they come from
 comparing all traffic, and so could tell one tenant what another has sent.
 """
 
-from base64 import b64encode
-from collections.abc import Callable, Iterator
-from functools import cache
-from hashlib import sha256
+from collections.abc import Callable
 from heapq import nlargest
-from importlib.resources import files
 from itertools import islice
 from typing import Any
 from urllib.parse import urlencode
-
-from jinja2 import ChoiceLoader, Environment, PackageLoader
-from markupsafe import Markup
-from msgspec import Struct
 
 from warmfront.analysis.advice.fixes import rank_fixes
 from warmfront.analysis.bill import Totals
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import Catalog
-from warmfront.cache.model import Cache
-from warmfront.cache.prompt import Block
+from warmfront.monitor.board import Board
 from warmfront.monitor.figures import Stream
-from warmfront.monitor.incidents import Incident, Incidents
+from warmfront.monitor.incidents import Incident
 from warmfront.monitor.live_report import Choice, Selection, grouped, prompt_name
 from warmfront.monitor.messages import Ask, Reply
 from warmfront.monitor.reader import Seen
-from warmfront.monitor.recent import Recent, warm_prefixes
+from warmfront.monitor.recent import warm_prefixes
+from warmfront.monitor.rendering import render
 from warmfront.monitor.tally import SPANS, Tally
-from warmfront.monitor.workers import Workers
-from warmfront.report import misses, page, tables
+from warmfront.report import misses, tables
 from warmfront.report.figures import counted
 from warmfront.report.model import Fix
 
@@ -43,24 +34,8 @@ _MOST_ROWS = 8
 _MOST_CALLS = 12
 _MOST_FIXES = 10
 _WORTH_FIXING = 0.002
-_OF_MARKERS = ("unmarked", "lookback", "never_read")
-_BLOCKS_AT_EACH_END = 12
-
-
-class Board(Struct, kw_only=True):
-    """What the monitor knows at one moment."""
-
-    now: float
-    catalog: Catalog
-    tally: Tally
-    recent: Recent
-    cache: Cache
-    incidents: Incidents
-    workers: Workers
-    trouble: str | None
-    """Why the ledger cannot be read."""
-    unread: int | None
-    """None until reading has begun."""
+"""The least share of the input that a fix must concern."""
+_MARKER_CAUSES = ("unmarked", "lookback", "never_read")
 
 
 def dashboard(board: Board, ask: Ask) -> Reply:
@@ -88,7 +63,7 @@ def dashboard(board: Board, ask: Ask) -> Reply:
         report.fixes = _fixes(calls, missed, board.catalog)
         operators = _for_the_operator(board, choice, missed)
     streams = {stream: totals for stream, totals in selection.streams.items() if visible.holds(stream)}
-    return _page(
+    return render(
         "dashboard.html",
         ask,
         report=report,
@@ -104,22 +79,6 @@ def dashboard(board: Board, ask: Ask) -> Reply:
     )
 
 
-def call_page(ask: Ask, seen: Seen | None, catalog: Catalog, *, diagnosed: bool) -> Reply:
-    if seen is None or ask.tenant not in (None, seen.call.tenant):
-        return _page("call.html", ask, 404, call=None)
-    call = seen.call
-    return _page(
-        "call.html",
-        ask,
-        call=call,
-        stream=seen.stream,
-        cost=catalog.cost(call),
-        unedited=catalog.cost(call, call.unedited) if call.unedited else None,
-        misses=[misses.listed(miss) for miss in seen.misses] if diagnosed else None,
-        blocks=list(_blocks_worth_showing(call)),
-    )
-
-
 def _has_traffic(board: Board, span_name: str, visible: Choice) -> bool:
     return any(any(map(visible.holds, cells)) for _, cells in board.tally.within(SPANS[span_name], board.now))
 
@@ -129,14 +88,14 @@ def _fixes(calls: list[Seen], missed: list[Seen], catalog: Catalog) -> list[Fix]
     names = {seen.call.id for seen in calls}
     found = [miss for seen in calls for miss in seen.misses]
     found += [miss for seen in missed if seen.call.id in names for miss in seen.misses if miss.cause == "never_read"]
-    found = [miss for miss in found if not (miss.call.plan and miss.cause in _OF_MARKERS and _is_unmarked(miss.call))]
+    found = [miss for miss in found if not (miss.cause in _MARKER_CAUSES and _only_we_marked(miss.call))]
     tokens = sum(seen.call.usage.input for seen in calls if seen.call.usage)
     fixes = rank_fixes([seen.call for seen in calls], found, catalog)
     return [misses.listed_fix(fix) for fix in fixes[:_MOST_FIXES] if fix.tokens >= tokens * _WORTH_FIXING]
 
 
-def _is_unmarked(call: Call) -> bool:
-    return not (call.prompt and call.prompt.markers)
+def _only_we_marked(call: Call) -> bool:
+    return call.plan is not None and not (call.prompt and call.prompt.markers)
 
 
 def _for_the_operator(board: Board, choice: Choice, missed: list[Seen]) -> dict[str, Any]:
@@ -177,50 +136,3 @@ def _options(streams: dict[Stream, Totals], choice: Choice, tally: Tally) -> dic
         if chosen := getattr(choice, name):
             values.setdefault(chosen, chosen)
     return options
-
-
-def _blocks_worth_showing(call: Call) -> Iterator[Block | int]:
-    """Both ends of the prompt and each marked block. A number stands for so many blocks that are left out."""
-    if call.prompt is None:
-        return
-    markers = [marker for holder in (call.prompt, call.plan, call.advised) if holder for marker in holder.markers]
-    marked = {marker.block.depth for marker in markers}
-    shown = 0
-    for block in call.prompt.tail.chain():
-        if block.depth in marked or min(block.depth - 1, call.prompt.tail.depth - block.depth) < _BLOCKS_AT_EACH_END:
-            if left_out := block.depth - shown - 1:
-                yield left_out
-            shown = block.depth
-            yield block
-
-
-def _page(template: str, ask: Ask, status: int = 200, **values: Any) -> Reply:
-    html = _templates().get_template(template).render(ask=ask, is_operator=ask.tenant is None, **values)
-    digest = b64encode(sha256(_script().encode()).digest()).decode()
-    policy = (
-        f"default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'sha256-{digest}'; "
-        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-    )
-    headers = {"content-type": "text/html; charset=utf-8", "content-security-policy": policy}
-    return Reply(status, headers, html.encode(errors="replace"))
-
-
-@cache
-def _script() -> Markup:
-    return Markup(files(__package__).joinpath("templates/live.js").read_text(encoding="utf-8"))
-
-
-@cache
-def _templates() -> Environment:
-    shared = page.templates()
-    environment = shared.overlay(
-        loader=ChoiceLoader([PackageLoader("warmfront.monitor"), PackageLoader("warmfront.report")])
-    )
-    environment.globals = shared.globals | {
-        "script": _script(),
-        "show_text": False,
-        "spans": SPANS,
-        "moment": tables.moment,
-        "prompt_name": prompt_name,
-    }
-    return environment

@@ -3,18 +3,20 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from warmfront.analysis.bill import DAY
 from warmfront.bounded import trim
 from warmfront.cache.catalog import Catalog
+from warmfront.durations import DAY, MINUTE
 from warmfront.ledger import Ledger
 from warmfront.ledger.reading import Follower, Tree
 from warmfront.monitor import backlog
 from warmfront.monitor.backlog import Checkpoint, Stretch
+from warmfront.monitor.counters import Counters
 from warmfront.monitor.messages import Start
-from warmfront.monitor.metrics import Counters
 from warmfront.monitor.prompts import Prompts
 from warmfront.monitor.reader import LONGEST_RUN, Reader, Seen
 from warmfront.monitor.recent import Recent
@@ -23,11 +25,22 @@ from warmfront.monitor.watch import Watch
 from warmfront.report.tables import describe_head
 from warmfront.runtime.notices import Notices
 
-_CHECKPOINT_SECONDS = 300
-_FAR_BEHIND, _NEWEST_ROWS = 10_000, 2000
-_PRIMING_ROWS = _BACKLOG_PAGE = 1000
+_PAGE_ROWS = 250
+"""Few, as a request for the dashboard waits while a page is being counted."""
+_FAR_BEHIND, _NEWEST_ROWS = 10_000, 1000
+"""With that many rows waiting, all but the newest go to the backlog."""
+_PRIMING_ROWS = 1000
 _MOST_BLOCKS = 20_000
-_UNREAD_EVERY, _LATE_READS = 15, 120  # A call that reads an entry is in the ledger only once it has ended.
+_CHECKPOINT_SECONDS = 5 * MINUTE
+_SWEEP_SECONDS = 15
+_LATE_READ_SECONDS = 2 * MINUTE
+"""A write is not called unread until this long after it expires: a call that read it has no row until it ends."""
+
+
+class _CatchingUp(NamedTuple):
+    stretch: Stretch
+    reader: Reader
+    tree: Tree
 
 
 class Following:
@@ -43,9 +56,9 @@ class Following:
         self.recent = Recent()
         self.reader = self._new_reader()
         self._follower: Follower | None = None
-        self._digging: tuple[Reader, Tree] | None = None
+        self._catching_up: _CatchingUp | None = None
         self._behind = 0
-        self._unread_at = 0.0
+        self._swept_at = 0.0
         self._saved_at = time.monotonic()
         self._is_saved = True
 
@@ -76,13 +89,13 @@ class Following:
             return True
         caught_up()
         if self.state.backlog:
-            self._dig(self.state.backlog[0])
+            self._read_backlog()
         if time.monotonic() - self._saved_at > _CHECKPOINT_SECONDS:
             self.save()
         return bool(self.state.backlog)
 
     def _begin_following(self) -> Follower:
-        last, follower = self.state.last, self._follower or Follower(self._ledger, 0, 0, _MOST_BLOCKS)
+        last, follower = self.state.last, self._follower or Follower(self._ledger, 0, 0, _MOST_BLOCKS, _PAGE_ROWS)
         follower.last, self._follower = last, follower
         reader = self._new_reader()
         before = reader.prime(backlog.calls_between(self._ledger, Tree(), last - _PRIMING_ROWS, last))
@@ -92,14 +105,15 @@ class Following:
         return follower
 
     def _follow(self, follower: Follower, newest: int) -> None:
-        calls = [call for call, finished in follower.poll() or () if finished]
+        rows = follower.poll() if follower.last != newest or follower.gaps else None
+        calls = [call for call, finished in rows or () if finished]
         now = self._clock()
         with self.lock:
             self.state.last = follower.last or 0
             self._behind = max(0, newest - self.state.last)
             seen, unread = self.reader.diagnose(calls), []
-            if not self._behind and abs(now - self._unread_at) >= _UNREAD_EVERY:
-                self._unread_at, unread = now, self.reader.never_read(now - _LATE_READS)
+            if not self._behind and abs(now - self._swept_at) >= _SWEEP_SECONDS:
+                self._swept_at, unread = now, self.reader.never_read(now - _LATE_READ_SECONDS)
                 self.state.tally.forget_old(now)
             self._count(self.reader, seen, unread)
             self.recent.add(seen, unread)
@@ -111,24 +125,25 @@ class Following:
                 self.reader = self._new_reader()
                 self.reader.prime([one.call for one in self.recent.calls])
 
-    def _dig(self, stretch: Stretch) -> None:
-        """Read a page of the backlog."""
-        if self._digging is None:
-            reader, tree = self._new_reader(), Tree()
-            before = min(_PRIMING_ROWS, stretch.until - stretch.after)
-            reader.prime(backlog.calls_between(self._ledger, tree, stretch.after - before, stretch.after))
-            self._digging = reader, tree
-        reader, tree = self._digging
-        until = min(stretch.until, stretch.after + _BACKLOG_PAGE)
+    def _read_backlog(self) -> None:
+        """Read one page of it."""
+        stretch, reader, tree = self._catching_up = self._catching_up or self._begin_newest_stretch()
+        until = min(stretch.until, stretch.after + _PAGE_ROWS)
         seen = reader.diagnose(backlog.calls_between(self._ledger, tree, stretch.after, until))
-        unread = reader.never_read(seen[-1].call.time - _LATE_READS) if seen else []
+        unread = reader.never_read(seen[-1].call.time - _LATE_READ_SECONDS) if seen else []
         trim(tree.blocks, _MOST_BLOCKS)
         with self.lock:
             stretch.after = until
             if until == stretch.until:
-                del self.state.backlog[0]
-                self._digging = None
+                self.state.backlog.remove(stretch)
+                self._catching_up = None
             self._count(reader, seen, unread)
+
+    def _begin_newest_stretch(self) -> _CatchingUp:
+        stretch, reader, tree = max(self.state.backlog, key=attrgetter("until")), self._new_reader(), Tree()
+        before = min(_PRIMING_ROWS, stretch.until - stretch.after)
+        reader.prime(backlog.calls_between(self._ledger, tree, stretch.after - before, stretch.after))
+        return _CatchingUp(stretch, reader, tree)
 
     def _count(self, reader: Reader, seen: Sequence[Seen], unread: Iterable[Seen]) -> None:
         tally, now = self.state.tally, self._clock()
@@ -142,7 +157,7 @@ class Following:
             if prompt is not None and prompt not in tally.heads and one.call.prompt and one.call.prompt.head:
                 tally.heads[prompt] = describe_head(one.call.prompt.head)
             if one.is_new:
-                self.counters.time(one.call)
+                self.counters.add_first_byte(one.call)
 
     def save(self) -> None:
         self._saved_at = time.monotonic()

@@ -6,6 +6,9 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from warmfront.monitor.figures import Stream
+from warmfront.report.tables import head_name
+
 Kind = Literal[
     "low_hit_rate",
     "hit_rate_fell",
@@ -32,6 +35,14 @@ class Alert(Struct, kw_only=True):
     where: str | None = None
     """The path of the first changed block."""
     cause: str | None = None
+
+
+def alert_on(stream: Stream, kind: Kind, text: str, where: str | None = None, cause: str | None = None) -> Alert:
+    tenant, model = stream.tenant, stream.model
+    prompt = None if stream.prompt is None else head_name(stream.prompt)
+    subject = ", ".join(filter(None, (tenant and f"tenant {tenant}", prompt and f"prompt {prompt}", model)))
+    text = f"For {subject}: {text}"
+    return Alert(kind=kind, text=text, tenant=tenant, model=model, prompt=prompt, where=where, cause=cause)
 
 
 class Incident(Struct):
@@ -64,8 +75,9 @@ class Incidents:
             incident.until = max(incident.until, until)
         return incident is not None
 
-    def concerns(self, tenant: str | None, model: str) -> bool:
-        return any((one.alert.tenant, one.alert.model) == (tenant, model) for one in self.open.values())
+    def concerns(self, stream: Stream) -> bool:
+        """Whether its tenant already has an incident on its model."""
+        return any((one.alert.tenant, one.alert.model) == (stream.tenant, stream.model) for one in self.open.values())
 
     def end_old(self, now: float) -> None:
         for incident in [incident for incident in self.open.values() if incident.until < now]:

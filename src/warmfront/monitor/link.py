@@ -90,9 +90,8 @@ class InChild:
     def _keep_running(self) -> None:
         import fcntl
 
-        if (
-            self._child and self._child.poll() is None
-        ) or time.monotonic() - self._started_at < _SECONDS_BETWEEN_STARTS:
+        is_alive = self._child and self._child.poll() is None
+        if is_alive or time.monotonic() - self._started_at < _SECONDS_BETWEEN_STARTS:
             return
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,8 +1,7 @@
-"""Prometheus metrics. Counters cover the calls that have reached the ledger since the monitor started."""
+"""The counters and the gateway's health, in Prometheus's text format."""
 
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -10,17 +9,15 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from warmfront.cache.call import Call
-from warmfront.monitor.figures import OTHERS, Figures, Stream
-from warmfront.monitor.incidents import KINDS, Incidents
-from warmfront.monitor.workers import Workers
+from warmfront.monitor.board import Board
+from warmfront.monitor.counters import FIRST_BYTE_BOUNDS, Counters
+from warmfront.monitor.figures import Figures
+from warmfront.monitor.incidents import KINDS
+from warmfront.monitor.messages import Reply
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _LABELS = ("tenant", "provider", "model")
-_MOST_LABEL_SETS = 200
-_MOST_PROVIDERS = 50
-_FIRST_BYTE_BOUNDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
 
 _Parts = Mapping[str, float]
 
@@ -78,63 +75,44 @@ _WHOLE: dict[str, tuple[Callable[[Figures], float], str]] = {
 }
 
 
-class Counters:
-    def __init__(self, declared: Collection[str]) -> None:
-        """Tenants that are `declared` in the config always keep their label."""
-        self._declared = declared
-        self._figures: dict[tuple[str, str, str], Figures] = {}
-        self._first_bytes: dict[tuple[str, str], list[float]] = {}
-        """A count for each bucket, and then the sum."""
-
-    def add(self, stream: Stream, figures: Figures) -> None:
-        labels = (stream.tenant or "", stream.provider, stream.model)
-        if not (figures.totals.priced or figures.totals.unpriced or figures.unbilled.answers or figures.causes):
-            # A client can put any text in a request that fails, and must not use up the labels with it.
-            labels = labels if labels in self._figures else (self._own(stream.tenant), stream.provider, "")
-        elif labels not in self._figures and len(self._figures) >= _MOST_LABEL_SETS:
-            labels = (self._own(stream.tenant) or OTHERS, OTHERS, OTHERS)
-        if labels not in self._figures:
-            self._figures[labels] = Figures()
-        self._figures[labels].absorb(figures)
-
-    def time(self, call: Call) -> None:
-        usage = call.usage
-        if call.first_byte is None or call.purpose != "generate" or not (usage and usage.cache_reported):
-            return
-        labels = call.provider, "hit" if usage.read >= usage.plain + usage.written else "miss"
-        if labels not in self._first_bytes and len(self._first_bytes) < 2 * _MOST_PROVIDERS:
-            self._first_bytes[labels] = [0.0] * (len(_FIRST_BYTE_BOUNDS) + 2)
-        if buckets := self._first_bytes.get(labels):
-            buckets[bisect_left(_FIRST_BYTE_BOUNDS, call.first_byte)] += 1
-            buckets[-1] += call.first_byte
-
-    def families(self) -> Iterator[Metric]:
-        for name, (label, split, meaning) in _SPLIT.items():
-            parts = {(*labels, part): n for labels, all_ in self._figures.items() for part, n in split(all_).items()}
-            yield _family(CounterMetricFamily, name, meaning, parts, (*_LABELS, label))
-        for name, (amount, meaning) in _WHOLE.items():
-            amounts = {labels: amount(figures) for labels, figures in self._figures.items()}
-            yield _family(CounterMetricFamily, name, meaning, amounts, _LABELS)
-        meaning = "Time to the first byte of a reply. A hit read at least half of its prompt."
-        first_bytes = HistogramMetricFamily("warmfront_first_byte_seconds", meaning, labels=("provider", "cache"))
-        bounds = [*map(str, map(float, _FIRST_BYTE_BOUNDS)), "+Inf"]
-        for labels, (*counts, total) in self._first_bytes.items():
-            first_bytes.add_metric(labels, list(zip(bounds, accumulate(counts), strict=True)), total)
-        yield first_bytes
-
-    def _own(self, tenant: str | None) -> str:
-        return tenant if tenant and tenant in self._declared else ""
+def metrics_page(board: Board) -> Reply:
+    registry = CollectorRegistry()
+    registry.register(_Metrics(board))
+    return Reply(200, {"content-type": _CONTENT_TYPE}, generate_latest(registry))
 
 
-def health(
-    workers: Workers, incidents: Incidents, *, can_read: bool, unread: int, undelivered: int
-) -> Iterator[Metric]:
+class _Metrics(Collector):
+    def __init__(self, board: Board) -> None:
+        self._board = board
+
+    def collect(self) -> Iterable[Metric]:
+        return [*_traffic(self._board.counters), *_health(self._board)]
+
+
+def _traffic(counters: Counters) -> Iterator[Metric]:
+    by_labels = counters.figures.items()
+    for name, (label, split, meaning) in _SPLIT.items():
+        parts = {(*labels, part): amount for labels, figures in by_labels for part, amount in split(figures).items()}
+        yield _family(CounterMetricFamily, name, meaning, parts, (*_LABELS, label))
+    for name, (amount_of, meaning) in _WHOLE.items():
+        amounts = {labels: amount_of(figures) for labels, figures in by_labels}
+        yield _family(CounterMetricFamily, name, meaning, amounts, _LABELS)
+    meaning = "Time to the first byte of a reply. A hit read at least half of its prompt."
+    first_bytes = HistogramMetricFamily("warmfront_first_byte_seconds", meaning, labels=("provider", "cache"))
+    bounds = [*map(str, FIRST_BYTE_BOUNDS), "+Inf"]
+    for labels, (*counts, total) in counters.first_bytes.items():
+        first_bytes.add_metric(labels, list(zip(bounds, accumulate(counts), strict=True)), total)
+    yield first_bytes
+
+
+def _health(board: Board) -> Iterator[Metric]:
+    workers, incidents, undelivered = board.workers, board.incidents, board.undelivered
     statuses = workers.statuses
     for name, meaning, value in (
         ("workers", "Workers that have reported lately.", len(statuses)),
         ("open_requests", "Requests being relayed.", sum(status.open_requests for status in statuses)),
-        ("ledger_up", "Whether the ledger can be written and read.", can_read and not workers.ledger_trouble),
-        ("unread_rows", "Rows of the ledger that these figures do not hold yet.", unread),
+        ("ledger_up", "Whether the ledger can be written and read.", not (board.trouble or workers.ledger_trouble)),
+        ("unread_rows", "Rows of the ledger that these figures do not hold yet.", board.unread or 0),
         ("keep_alive_capped", "Whether today's cap has stopped a ping.", any(status.capped for status in statuses)),
     ):
         yield GaugeMetricFamily(f"warmfront_{name}", meaning, value)
@@ -145,20 +123,6 @@ def health(
     firing = Counter(incident.alert.kind for incident in incidents.open.values())
     yield _family(GaugeMetricFamily, "alerts_firing", "Open incidents.", {(k,): firing[k] for k in KINDS}, ("kind",))
     yield _family(CounterMetricFamily, "alerts", "Incidents.", {(k,): incidents.raised[k] for k in KINDS}, ("kind",))
-
-
-class _Ready(Collector):
-    def __init__(self, families: Iterable[Metric]) -> None:
-        self._families = families
-
-    def collect(self) -> Iterable[Metric]:
-        return self._families
-
-
-def exposition(families: Iterable[Metric]) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(_Ready(families))
-    return generate_latest(registry)
 
 
 def _family(

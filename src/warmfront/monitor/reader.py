@@ -12,9 +12,9 @@ from warmfront.analysis.bill_gateway import Advised
 from warmfront.analysis.causes import Diagnoser, Miss
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import Catalog
+from warmfront.durations import MINUTE
 from warmfront.monitor.figures import Figures, Stream
 from warmfront.monitor.prompts import Prompts
-from warmfront.monitor.tally import MINUTE
 from warmfront.runtime.notices import Notices
 
 LONGEST_RUN = 100_000
@@ -24,6 +24,8 @@ _MOST_PREFIXES = 20_000
 
 
 class Seen(Struct):
+    """A call, with what the monitor has made of it."""
+
     call: Call
     stream: Stream
     misses: list[Miss]
@@ -32,6 +34,8 @@ class Seen(Struct):
 
 
 class Slot(NamedTuple):
+    """Calls that go into every total together, and so are added up first."""
+
     minute: float
     stream: Stream
     is_new: bool

@@ -47,8 +47,8 @@ class Recent:
         self.missed.extend(unread)
         trim(self.latest, _MOST_STREAMS)
 
-    def named(self, name: str) -> Seen | None:
-        found = [seen for seen in (*self.calls, *self.missed) if seen.call.id == name]
+    def with_id(self, call_id: str) -> Seen | None:
+        found = [seen for seen in (*self.calls, *self.missed) if seen.call.id == call_id]
         misses = {id(miss): miss for seen in found for miss in seen.misses}
         return Seen(found[0].call, found[0].stream, list(misses.values()), found[0].is_new) if found else None
 

@@ -8,11 +8,10 @@ from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
-from warmfront.analysis.bill import DAY
 from warmfront.bounded import trim
+from warmfront.durations import DAY, HOUR, MINUTE
 from warmfront.monitor.figures import OTHER_PROMPTS, OTHERS, Figures, Stream
 
-MINUTE, HOUR = 60, 3600
 KEPT = {MINUTE: 60, HOUR: 24, DAY: 30}
 """How many periods are kept, by their length."""
 

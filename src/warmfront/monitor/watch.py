@@ -5,55 +5,40 @@ cumulative score instead: each call adds how far it fell short of the threshold,
 the score never goes below zero. Chance misses die away, while a broken prefix reaches the alarm within ten calls.
 """
 
-from collections import Counter, deque
-from collections.abc import Sequence
-from itertools import pairwise
-from statistics import median
-from typing import NamedTuple
+from collections import deque
 
 from warmfront.analysis.advice.trends import lifetimes
-from warmfront.analysis.causes import Miss
 from warmfront.bounded import trim
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import Catalog
 from warmfront.cache.usage import Usage
+from warmfront.durations import HOUR, MINUTE
 from warmfront.monitor.figures import Stream
-from warmfront.monitor.incidents import Alert, Incidents, Kind
+from warmfront.monitor.incidents import Incidents, Kind, alert_on
 from warmfront.monitor.prompts import HEAD_CHANGES
 from warmfront.monitor.reader import Seen
-from warmfront.monitor.tally import HOUR
-from warmfront.report.figures import counted, dollars, duration, percent, quantity
-from warmfront.report.tables import head_name
-from warmfront.report.wording import CAUSES
+from warmfront.monitor.samples import Sample, explain, sample_of
+from warmfront.report.figures import percent, quantity
 
 _LOW_ALARM = 10
+"""Each `_ALARM` is the score at which an alert fires. A call moves a score by 1 at most, before any weight."""
 _HEAD_CHANGE_WEIGHT = 1.5  # Such misses seldom come by chance.
-_FALL, _FALL_ALARM, _UNEXPLAINED_FALL_ALARM = 0.25, 6, 25
+_FALL = 0.25
+"""How far under its usual hit rate a call must be to count against it."""
+_FALL_ALARM, _UNEXPLAINED_FALL_ALARM = 6, 25
 _FEWEST_FOR_A_USUAL_RATE, _MOST_FOR_A_USUAL_RATE = 20, 1000
 _HIGHEST_SCORE = 30
 _FEWEST_UNREAD = 10
-_LEAST_QUIET, _MOST_QUIET, _QUIET_GAPS = 900, 6 * HOUR, 20
+_LEAST_QUIET, _MOST_QUIET, _QUIET_GAPS = 15 * MINUTE, 6 * HOUR, 20
 _SAMPLES = 24
 _MOST_WATCHED = 2000
 _MOST_WITH_LONG_WRITES, _WRITES_KEPT = 200, 12
 
 
-class _Sample(NamedTuple):
-    time: float
-    prompt: int | None
-    read: int
-    input: int
-    missed: int
-    cost: float
-    cause: str | None = None
-    where: str | None = None
-    detail: str = ""
-
-
 class _Score:
     def __init__(self) -> None:
         self.value = 0.0
-        self.samples: deque[_Sample] = deque(maxlen=_SAMPLES)
+        self.samples: deque[Sample] = deque(maxlen=_SAMPLES)
         """The latest calls since it last stood at zero."""
         self.incident: str | None = None
 
@@ -75,6 +60,7 @@ class _Traffic:
         self.written = self.unread = self.unread_calls = self.faded_at = 0.0
 
     def fade(self, now: float) -> None:
+        """Halve the counts of writes for each hour that has passed."""
         if now > self.faded_at:
             kept = 0.5 ** ((now - self.faded_at) / HOUR)
             self.written, self.unread = self.written * kept, self.unread * kept
@@ -110,12 +96,13 @@ class Watch:
         name = f"unread {stream.tenant} {stream.model}"
         if round(traffic.unread_calls) < _FEWEST_UNREAD or traffic.unread < traffic.written / 2 or not seen.is_new:
             return
-        if not (self._incidents.renew(name, now + HOUR) or self._incidents.concerns(stream.tenant, stream.model)):
+        if not (self._incidents.renew(name, now + HOUR) or self._incidents.concerns(stream)):
             text = (
                 f"{percent(min(1, traffic.unread / (traffic.written or 1)))} of the tokens lately written expired "
                 f"unread: about {quantity(traffic.unread)}, last through {miss.where}."
             )
-            self._incidents.report(name, alert_on(stream, "writes_never_read", text, miss), now, HOUR)
+            alert = alert_on(stream, "writes_never_read", text, miss.where, miss.cause)
+            self._incidents.report(name, alert, now, HOUR)
 
     def _traffic_of(self, stream: Stream) -> _Traffic:
         key = stream.tenant, stream.model
@@ -148,9 +135,7 @@ class Watch:
             return
         # A burst of new conversations lowers the rate too, and is soon over.
         is_explained = 3 * sum(bool(sample.missed) for sample in score.samples) >= len(score.samples)
-        if (is_explained or score.value >= _UNEXPLAINED_FALL_ALARM) and not self._incidents.concerns(
-            seen.stream.tenant, seen.stream.model
-        ):
+        if (is_explained or score.value >= _UNEXPLAINED_FALL_ALARM) and not self._incidents.concerns(seen.stream):
             after = sum(sample.read / sample.input for sample in score.samples) / len(score.samples)
             text = f"The hit rate fell from {percent(traffic.before_fall)} to {percent(after)}."
             self._open(score, seen.stream, "hit_rate_fell", text, now)
@@ -166,17 +151,18 @@ class Watch:
         if not score.value:
             score.samples.clear()
             return False
-        score.samples.append(_sample_of(seen))
+        score.samples.append(sample_of(seen))
         is_bad = step > 0 and score.value >= alarm and seen.is_new
         return is_bad and not self._incidents.renew(score.incident, now + score.quiet)
 
     def _open(self, score: _Score, stream: Stream, kind: Kind, text: str, now: float) -> None:
-        worst, why = _explain(score.samples)
+        worst, why = explain(score.samples)
         stream = stream._replace(prompt=worst.prompt)
         # A head that keeps changing can go by several names, and has one path.
         subject = worst.where if worst.cause in HEAD_CHANGES else stream.prompt
         score.incident = f"hit rate {stream.tenant} {stream.model} {subject}"
-        self._incidents.report(score.incident, alert_on(stream, kind, f"{text} {why}", worst), now, score.quiet)
+        alert = alert_on(stream, kind, f"{text} {why}", worst.where, worst.cause)
+        self._incidents.report(score.incident, alert, now, score.quiet)
 
     def _watch_lifetime(self, seen: Seen, usage: Usage, now: float) -> None:
         call, stream = seen.call, seen.stream
@@ -193,49 +179,3 @@ class Watch:
             return
         if finding := next(lifetimes(list(writes), [], self._catalog), None):
             self._incidents.report(name, alert_on(stream, "lifetime_shortened", finding.text), now, HOUR)
-
-
-def alert_on(stream: Stream, kind: Kind, text: str, why: Miss | _Sample | None = None) -> Alert:
-    prompt = None if stream.prompt is None else head_name(stream.prompt)
-    names = [f"tenant {stream.tenant}" if stream.tenant else "", f"prompt {prompt}" if prompt else "", stream.model]
-    subject = ", ".join(filter(None, names))
-    return Alert(
-        kind=kind,
-        text=f"For {subject}: {text}",
-        tenant=stream.tenant,
-        model=stream.model,
-        prompt=prompt,
-        where=why.where if why else None,
-        cause=why.cause if why else None,
-    )
-
-
-def _sample_of(seen: Seen) -> _Sample:
-    call, misses = seen.call, seen.misses
-    assert call.usage
-    known = (call.time, seen.stream.prompt, call.usage.read, call.usage.input)
-    if not misses:
-        return _Sample(*known, 0, 0.0)
-    # Nothing after a changed head can be mended before it is.
-    first = max(misses, key=lambda miss: (miss.cause in HEAD_CHANGES, miss.tokens))
-    missed, cost = sum(miss.tokens for miss in misses), sum(miss.cost or 0.0 for miss in misses)
-    return _Sample(*known, missed, cost, first.cause, first.where, first.detail)
-
-
-def _explain(samples: Sequence[_Sample]) -> tuple[_Sample, str]:
-    """The latest call with the cause that lost most, and how often that cause occurs."""
-    lost: Counter[str | None] = Counter()
-    for sample in samples:
-        lost[sample.cause] += sample.missed
-    [(cause, tokens)] = lost.most_common(1)
-    if not (cause and tokens):
-        return samples[-1], "More of the input is new text."
-    alike = [sample for sample in samples if sample.cause == cause]
-    text = f"{CAUSES[cause]} in {len(alike)} of the last {counted(len(samples), 'call')}"
-    if every := median([later.time - earlier.time for earlier, later in pairwise(alike)] or [0]):
-        text += f", about every {duration(abs(every))}"
-    where, detail = alike[-1].where, alike[-1].detail
-    text += "" if detail == CAUSES[cause].lower() else f": {detail}"
-    text += f", at {where}." if where and where not in detail else "."
-    cost = sum(sample.cost for sample in alike)
-    return alike[-1], f"{text} Those calls lost {dollars(cost)}." if cost else text

@@ -2,12 +2,10 @@
 
 import time
 
-from warmfront.analysis.bill import DAY
+from warmfront.durations import DAY, HOUR, MINUTE
 from warmfront.monitor.figures import Stream
-from warmfront.monitor.incidents import Alert, Incidents
+from warmfront.monitor.incidents import Alert, Incidents, alert_on
 from warmfront.monitor.messages import Status
-from warmfront.monitor.tally import HOUR, MINUTE
-from warmfront.monitor.watch import alert_on
 
 _GONE_AFTER_SECONDS = 30
 
@@ -46,6 +44,6 @@ class Workers:
             text = "Keep-alive has reached its cap for the day. Entries will expire as they would without it."
             self._incidents.report("cap", Alert(kind="keep_alive_capped", text=text), now, MINUTE)
         for alarm in status.alarms:
-            alert = alert_on(Stream(alarm.tenant, "", alarm.model, alarm.prompt), "isolation_alarm", alarm.text)
-            alert.where = alarm.where
+            stream = Stream(alarm.tenant, "", alarm.model, alarm.prompt)
+            alert = alert_on(stream, "isolation_alarm", alarm.text, alarm.where)
             self._incidents.report(f"isolation {alarm.tenant} {alarm.model}", alert, now, HOUR)
