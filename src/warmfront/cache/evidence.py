@@ -61,6 +61,8 @@ def _anchor(view: View, hit: Block | None, new: list[Marker], usage: Usage) -> N
         points[long[-1].depth] = (long[-1], usage.read + usage.written_long)
     if new:
         points[new[-1].block.depth] = (new[-1].block, usage.read + usage.written)
+    if usage.read + usage.written >= view.rules.maximum * (1 - _SAME_LENGTH):
+        points.clear()  # The counts were cut short, and are not those of any block.
     points.setdefault(view.prompt.tail.depth, (view.prompt.tail, usage.input - view.rules.plain_tail))
     for block, tokens in points.values():
         view.counts.anchor(block, tokens)

@@ -119,7 +119,7 @@ class View:
         cached = cached_long = read
         for marker, tokens in marked:
             if hit is None or marker.block.depth > hit.depth:
-                cached = max(cached, tokens)
+                cached = max(cached, min(tokens, rules.maximum))
                 if marker.lifetime > rules.lifetimes[0]:
                     cached_long = cached
                 lifetime = min(marker.lifetime, entry.lifetime) if entry else marker.lifetime
@@ -132,7 +132,8 @@ class View:
 
     def _automatic(self, hit: Block | None, total: int) -> Forecast:
         rules = self.rules
-        read = min(self.tokens(hit), total) // rules.step * rules.step if hit else 0
+        held = min(self.tokens(hit), total) if hit else 0
+        read = (held if total - held >= rules.reread else held - rules.reread) // rules.step * rules.step
         if read < rules.minimum:
             hit, read = None, 0
         if total < rules.minimum:

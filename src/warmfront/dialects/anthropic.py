@@ -107,6 +107,8 @@ class AnthropicMessages(Dialect):
         settings = _settings(members, chains, headers)
         if tail.after_image:
             settings["images"] = "present"
+        if chain.cites:
+            settings["citations"] = "on"
         if attribution:
             settings["attribution"] = chains.opaque(attribution["text"])
         chain = chain.with_request_marker(members.get("cache_control"))
@@ -134,9 +136,11 @@ class AnthropicMessages(Dialect):
         )
         compacts = any(kind.startswith("compact") for kind in types_in(member(value("context_management"), "edits")))
         hosted_tools = any(not kind.startswith(_CLIENT_TOOLS) for kind in types_in(value("tools")))
+        billed_to_another = member(value("billing_policy"), "bill_to") == "user_profile"
         splicer.set("max_tokens", b"0")
+        splicer.set("fallbacks", None)  # Each may have a `max_tokens` of its own.
         splicer.set("stream", None)
-        return not (refused or compacts or hosted_tools or any(map(value, _NOT_REPLAYED)))
+        return not (refused or compacts or hosted_tools or billed_to_another or any(map(value, _NOT_REPLAYED)))
 
     def _cut(self, splicer: Splicer, block: Block, rules: Rules) -> bytes | None:
         cites = _CITATIONS_ON.search(splicer.members["messages"])
@@ -210,6 +214,7 @@ def _settings(members: _Body, chains: Chains, headers: Mapping[str, str]) -> dic
         "thinking": thinking and [member(thinking, "type"), member(thinking, "budget_tokens")],
         "output_config.effort": member(output, "effort"),
         "output_config.format": member(output, "format") or members.get("output_format"),
+        "output_config.task_budget": member(output, "task_budget"),
         "speed": members.get("speed"),
         "anthropic-beta": sorted(set(map(str, betas))),
     }

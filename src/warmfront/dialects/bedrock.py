@@ -128,6 +128,8 @@ def _parse_converse(body: bytes, chains: Chains, model: str, *, stream: bool = F
     settings = _settings(members, decoded(tool_config.get("toolChoice")), chains)
     if chain.tail.after_image:
         settings["images"] = "present"
+    if chain.cites:
+        settings["citations"] = "on"
     sealed = chain.odd_marker or chain.has_breakpoint
     request.note = ODD_MARKER if sealed else None
     request.prompt = Prompt(chain.tail, chain.head, chain.markers, settings, bool(tools), sealed=sealed)

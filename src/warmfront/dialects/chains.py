@@ -53,6 +53,13 @@ class Part(Struct):
     in_prefix: bool = True
 
     @property
+    def cites(self) -> bool:
+        """Whether Claude is to cite it, which changes the system prompt. Converse nests a block under its kind."""
+        block = self.value.get("document") or self.value.get("searchResult") or self.value
+        citations = block.get("citations") if isinstance(block, dict) else None
+        return isinstance(citations, dict) and citations.get("enabled") is True
+
+    @property
     def marks_previous(self) -> bool:
         """Bedrock's `cachePoint` is no block, but a marker on the block before it."""
         return len(self.value) == 1 and "cachePoint" in self.value
@@ -66,6 +73,7 @@ class _Cut(Struct, gc=False):
     """None for a part that is no block."""
     in_prefix: bool
     lifetimes: tuple[int | None, ...]
+    cites: bool
 
 
 class Chain(Struct, frozen=True):
@@ -77,6 +85,7 @@ class Chain(Struct, frozen=True):
     markers: tuple[Marker, ...] = ()
     odd_marker: bool = False
     """It has a marker that is not understood, or is on nothing that is cached. No other can safely be added."""
+    cites: bool = False
 
     @property
     def has_breakpoint(self) -> bool:
@@ -166,13 +175,15 @@ class Chains:
                 if part.in_prefix and not part.marks_previous:
                     piece = self._piece(part, form, in_head=in_head)
                     in_head = piece.section is not Section.MESSAGES
-                cuts.append(_Cut(sys.intern(part.path), piece, part.in_prefix, tuple(form.lifetimes)))
+                cuts.append(_Cut(sys.intern(part.path), piece, part.in_prefix, tuple(form.lifetimes), part.cites))
             self._cuts[key] = cuts
         return cuts
 
     def _append(self, chain: Chain, cuts: list[_Cut], trail: int) -> Chain:
         tail, head, markers, odd_marker = chain.tail, chain.head, chain.markers, chain.odd_marker
+        cites = chain.cites
         for cut in cuts:
+            cites |= cut.cites
             if cut.piece:
                 tail = Block.after(tail, cut.piece, cut.path)
             if tail is None or not cut.in_prefix:
@@ -187,7 +198,7 @@ class Chains:
                 markers += tuple(Marker(tail, lifetime) for lifetime in cut.lifetimes if lifetime is not None)
                 if len(markers) > _MOST_MARKERS:
                     raise UnreadableError(f"more than {_MOST_MARKERS:,} markers")
-        return Chain(trail, tail, head, markers, odd_marker)
+        return Chain(trail, tail, head, markers, odd_marker, cites)
 
     def _piece(self, part: Part, form: Canonical, *, in_head: bool) -> Piece:
         content = self.digest(part.role.encode() + form.text)

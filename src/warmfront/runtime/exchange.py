@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warmfront.cache.call import Call
+from warmfront.cache.catalog import region_at
 from warmfront.dialects import dialect_at
 from warmfront.dialects.base import Request
 from warmfront.dialects.chains import UnreadableError
@@ -213,6 +214,8 @@ class Exchange:
             self._capture()
         except Exception as error:
             self._fault("reading a reply", error)
+        if call.usage and not call.usage.region:
+            call.usage.region = region_at(self.route.host)
         if call.prompt:
             watch = self.tell(runtime.planner.finished)
             self.watch = watch if self._may_ping else None
