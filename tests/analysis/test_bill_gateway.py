@@ -35,7 +35,7 @@ def test_the_net_effect_includes_premiums_and_pings(catalog):
 
 def test_seconds_waited_stand_beside_dollars_saved(catalog):
     calls = [used(0, 100_000, waited=1.5)] * 2
-    assert effects(calls, catalog) == "2 calls waited 3.0 s in all for another's write, which saved up to $0.69."
+    assert effects(calls, catalog) == "2 calls waited 3 s in all for another's write, which saved up to $0.69."
 
 
 def test_unedited_calls_are_explained(catalog):

@@ -76,7 +76,6 @@ async def test_the_last_free_slot_marks_the_history_and_the_clients_markers_keep
     assert (sent, bool(call.plan.reason)) == (body | {"messages": body["messages"][:-1]}, True)
 
 
-@pytest.mark.xfail(run=False, reason="it is left out")
 async def test_a_request_that_passed_uninspected_is_counted_in_the_report_though_it_was_billed(served, run):
     await served.send(MESSAGES, b"not zstd", KEY | {"content-encoding": "zstd"})
     await served.calls()

@@ -5,7 +5,7 @@ import pytest
 from tests.builders import MARK, MARK_1H, START, messages_body, text
 from tests.logs.made_up import counts, exchange, reply, skipped, texts
 from warmfront.logs import read_logs
-from warmfront.logs.wire import NOT_GENERATION
+from warmfront.logs.reader import NOT_GENERATION
 
 
 @pytest.mark.parametrize(
@@ -78,3 +78,10 @@ def test_text_is_kept_only_when_asked_for(read, write):
     logs = read(exchange())
     assert texts(logs, logs.calls[0]) == ['{"text":"Hello","type":"text"}']
     assert not read_logs([write(exchange())]).texts
+
+
+@pytest.mark.parametrize(("host", "dollars"), [("us-east5-aiplatform", 0.33), ("aiplatform", 0.30)])
+def test_a_regional_host_costs_more_whatever_the_upstream_is_called(read, catalog, host, dollars):
+    answer = reply(input_tokens=100_000, output_tokens=0)
+    (call,) = read(exchange(host=f"{host}.googleapis.com", upstream="vertex", response=answer)).calls
+    assert catalog.cost(call).total == pytest.approx(dollars)

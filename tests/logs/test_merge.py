@@ -3,12 +3,13 @@ import gzip
 import pytest
 
 from tests.builders import SONNET, START, call_of, messages_body
-from tests.logs.made_up import answered, counts, exchange, message_id, moment, reply, said, skipped
+from tests.logs.made_up import answered, counts, exchange, message_id, moment, reply, said
 from warmfront.cache.usage import Usage
 from warmfront.ledger import Ledger
 from warmfront.ledger.pruning import prune
 from warmfront.ledger.writing import Writer
 from warmfront.logs import read_logs
+from warmfront.report.build import analyze
 
 
 def test_the_wire_s_account_is_joined_with_the_transcript_s(write):
@@ -76,6 +77,14 @@ def test_calls_that_the_ledger_has_pruned_are_mentioned(tmp_path, catalog):
     writer.close()
     prune(ledger, catalog, START + 5 * 86_400, keep_days=2)
     ledger.close()
-    logs = read_logs([tmp_path])
-    assert len(logs.calls) == 1
-    assert skipped(logs) == {("request", "pruned into the ledger's daily totals ($6.00 before 2027-01-02)"): 2}
+    report = analyze([tmp_path], catalog)
+    assert (report.calls, report.cost.total) == (1, 3.0)
+    assert report.notes[0].text.startswith("The figures leave out 2 calls before 2027-01-02 that cost $6.00. ")
+    assert not analyze([tmp_path], catalog, since=START + 4 * 86_400).notes
+
+
+def test_many_calls_that_look_alike_are_joined_one_to_one(write):
+    gemini = {"type": "gemini", "timestamp": moment(1), "model": SONNET, "tokens": {"input": 3, "output": 9}}
+    chat = write(*(gemini | {"id": str(number)} for number in range(3001)))
+    wire = write(*(exchange(number, time=moment(1)) for number in range(3000)))
+    assert len(read_logs([chat, wire]).calls) == 3001

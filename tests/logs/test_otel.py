@@ -5,7 +5,7 @@ import pytest
 from tests.builders import MARK_1H, SONNET, START, prose, text
 from tests.logs.made_up import counts, moment, skipped, texts
 from warmfront.logs import read_logs
-from warmfront.logs.wire import NOT_GENERATION
+from warmfront.logs.reader import NOT_GENERATION
 
 
 def value(plain):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.logs.made_up import answered, counts, exchange, skipped
 from warmfront.errors import InputError
-from warmfront.logs import read_logs, records, scan
+from warmfront.logs import damage, read_logs, records, scan
 from warmfront.logs.formats import NAMES
 
 FIRST, SECOND = (json.dumps(exchange(number)).encode() for number in (1, 2))
@@ -27,6 +27,9 @@ FORMS = {
     "an array with a record on each line": b"[" + FIRST + b",\n" + SECOND + b"]",
     "indented records": b"\n".join(json.dumps(exchange(number), indent=1).encode() for number in (1, 2)),
     "an API's answer": json.dumps({"data": [exchange(1), exchange(2)], "page": 1}).encode(),
+    "an API's answer with a record on each line": b'{"data": [\n' + FIRST + b",\n" + SECOND + b"]}",
+    "the same, opened on the first record's line": b'{"data": [' + FIRST + b",\n" + SECOND + b"]}",
+    "a comma after each line": FIRST + b",\n" + SECOND + b",\n",
     "files joined with no line end": FIRST + SECOND,
     "half a surrogate pair": CLEAN.replace(b"Hello", rb"Hello \ud83d"),
     "Latin-1": CLEAN.replace(b"Hello", b"H\xe9llo"),
@@ -41,6 +44,10 @@ def test_every_way_of_saving_gives_the_same_calls(read, form):
     assert counts(logs) == [(3, 0, 0, 9)] * 2
     assert all(call.prompt for call in logs.calls)
     assert not logs.skipped
+
+
+def test_a_first_line_that_was_cut_at_a_comma_costs_only_itself(read):
+    assert len(read(b'{"path": "/v1/messages",\n', CLEAN).calls) == 2
 
 
 @pytest.mark.parametrize("size", [1, 7, 300])
@@ -173,7 +180,7 @@ def places_in(value, path=()):
 def samples(shared):
     """The opening records of each public sample, as JSON."""
     files = sorted(path for path in (shared / "data/logs").rglob("*.*") if path.is_file())
-    return [b"[%s]" % b",".join(records.documents_in(path.read_bytes())[:12]) for path in files]
+    return [b"[%s]" % b",".join(damage.documents_in(path.read_bytes())[:12]) for path in files]
 
 
 @given(data=st.data())

@@ -12,6 +12,9 @@ from warmfront.cache.model import Cache
 from warmfront.cache.usage import Usage
 from warmfront.planning.savings import STOOD_DOWN, Unedited
 
+_UNREAD = ("not inspected", "warmfront failed")
+"""How a note opens when the gateway could not read a request. Any other call with no prompt had none to plan for."""
+
 
 class Comparison(Struct):
     """Some calls as they were billed, and as they would have been."""
@@ -62,7 +65,7 @@ class Effect(Struct):
                 count_in(self.stood_down, head)
         if call.waited:
             self._add_wait(charge)
-        if call.note and call.prompt:
+        if call.note and (call.prompt or call.note.startswith(_UNREAD)):
             count_in(self.unedited, call.note)
 
     def _add_wait(self, charge: Charge) -> None:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -17,6 +18,9 @@ from warmfront.logs.places import File, find_files, usual_places
 from warmfront.logs.scan import EMPTY, STDIN, Contents, Scan, explain, settle
 from warmfront.logs.texts import Texts
 from warmfront.logs.workers import read_apart
+
+if TYPE_CHECKING:
+    from warmfront.ledger.pruning import Pruned
 
 __all__ = ["Logs", "Skipped", "Source", "read_logs", "usual_places", "without_collector"]
 
@@ -46,6 +50,8 @@ class Logs(Struct):
     """The canonical JSON of each block, by `Piece.content`. Empty unless it was asked for and the logs hold text."""
     places: list[str] = []
     """The paths that were asked for, as they may be printed."""
+    pruned: list["Pruned"] = []
+    """What ledgers now hold only as daily totals, and so is not among the calls."""
 
 
 @contextmanager
@@ -92,6 +98,7 @@ def read_logs(
         _skipped(found),
         texts,
         [_shown(str(path)) for path in paths],
+        [scan.ledger.pruned for scan in scans if scan.ledger and scan.ledger.pruned],
     )
 
 
@@ -107,7 +114,9 @@ def _shown(path: str) -> str:
     """A path as it may be printed: a database's URL can hold a password."""
     scheme, is_url, rest = path.partition("://")
     if is_url:
-        return f"{scheme}://{rest.partition('?')[0].rpartition('@')[2]}"
+        # A `?` before the last `@` is in a password, or opens a query that may hold one.
+        user, _, place = rest.rpartition("@")
+        return f"{scheme}://{'...' if '?' in user else place.partition('?')[0]}"
     return "standard input" if path == STDIN else path
 
 

@@ -4,7 +4,9 @@ Results give the calls. Requests give their prompts, joined on `custom_id`, whic
 a file of results is joined to the one file of requests that has all of its ids, and to none if several do.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence, Set
+from itertools import islice
 from typing import Self
 
 import msgspec
@@ -16,9 +18,9 @@ from warmfront.dialects import DIALECTS, dialect_at
 from warmfront.dialects.base import Dialect
 from warmfront.dialects.chains import Chains
 from warmfront.dialects.meter import complete
-from warmfront.logs.reader import ForeignRecordError, Reader
+from warmfront.logs.reader import NOT_GENERATION, NULL, ForeignRecordError, Reader
 from warmfront.logs.times import Time, seconds_of
-from warmfront.logs.wire import NOT_GENERATION, NULL, measure, parse
+from warmfront.logs.wire import measure, parse
 
 _DIALECTS = {"chat.completion": "openai-chat", "response": "openai-responses", "message": "anthropic"}
 
@@ -63,7 +65,8 @@ class Batch(Reader):
         super().__init__(chains)
         self._requests: dict[_Key, Prompt | None] = {}
         self._results: dict[_Key, Call] = {}
-        self._failed: set[str] = set()
+        self._ended: set[str] = set()
+        """The `custom_id` of each result, whether or not it succeeded."""
 
     @staticmethod
     def recognises(keys: Set[str]) -> bool:
@@ -83,15 +86,19 @@ class Batch(Reader):
 
     @classmethod
     def settle(cls, readers: Sequence[Self]) -> None:
-        answered: dict[Self, set[str]] = {reader: set() for reader in readers}
+        holders: dict[_Key, list[Self]] = defaultdict(list)
+        for reader in readers:
+            for key in reader._requests:
+                holders[key].append(reader)
         for results in filter(lambda reader: reader._results, readers):
-            fitting = [reader for reader in readers if results._results.keys() <= reader._requests.keys()]
-            for requests in fitting:
-                answered[requests] |= {name for _, name in results._results} | results._failed
+            keys = results._results.keys()
+            candidates = min((holders[key] for key in keys), key=len)
+            fitting = list(islice((reader for reader in candidates if keys <= reader._requests.keys()), 2))
             if len(fitting) == 1:
                 results._join(fitting[0]._requests)
-        for reader, names in answered.items():
-            if waiting := sum(name not in names for _, name in reader._requests):
+        answered = {name for reader in readers for name in reader._ended}
+        for reader in readers:
+            if waiting := sum(name not in answered for _, name in reader._requests):
                 reader.left_out["a batch request whose result is not among the files"] += waiting
 
     def _join(self, prompts: dict[_Key, Prompt | None]) -> None:
@@ -106,9 +113,9 @@ class Batch(Reader):
             self.left_out[NOT_GENERATION] += 1
 
     def _read_result(self, name: str, outcome: _Outcome) -> None:
+        self._ended.add(name)
         if outcome.message == NULL and outcome.status_code != 200:
             self.left_out["it failed, expired or was cancelled in its batch, and so was not billed"] += 1
-            self._failed.add(name)
             return
         body = bytes(outcome.body if outcome.message == NULL else outcome.message)
         reply = _decode_reply(body)

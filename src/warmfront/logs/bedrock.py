@@ -14,9 +14,9 @@ from warmfront.cache.call import Call
 from warmfront.cache.usage import Usage
 from warmfront.dialects import dialect_at
 from warmfront.dialects.meter import Count, complete
-from warmfront.logs.reader import NO_USAGE, ForeignRecordError, Reader
+from warmfront.logs.reader import NO_USAGE, NOT_GENERATION, NULL, ForeignRecordError, Reader
 from warmfront.logs.times import Time, seconds_of
-from warmfront.logs.wire import NOT_GENERATION, NULL, body_of, measure, parse
+from warmfront.logs.wire import body_of, measure, parse
 
 
 class _Input(Struct, rename="camel"):

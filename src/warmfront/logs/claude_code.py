@@ -15,7 +15,7 @@ from warmfront.cache.call import Call
 from warmfront.dialects.anthropic_reply import AnthropicUsage
 from warmfront.dialects.chains import Chains
 from warmfront.dialects.parts import member
-from warmfront.logs.reader import ForeignRecordError, Reader
+from warmfront.logs.reader import NOTHING, ForeignRecordError, Reader
 from warmfront.logs.sellers import provider_of
 from warmfront.logs.threads import ASSISTANT, OTHER_TOOL, REMINDER, SUMMARY, USER, Event, Thread, request_start
 from warmfront.logs.times import Time, seconds_of
@@ -23,7 +23,6 @@ from warmfront.logs.times import Time, seconds_of
 _PROGRESS = b'"type":"progress","data":{'
 _RESUME_HOOK = _PROGRESS + b'"type":"hook_progress","hookEvent":"SessionStart","hookName":"SessionStart:resume"'
 _IMAGE_BYTES = 5000
-_NOTHING = Raw(b"")
 
 _OPENINGS: dict[bytes, Event] = {
     b"<task-notification": "task_notification",
@@ -46,10 +45,10 @@ class _Block(Struct, gc=False):
     id: str | None = None
     name: str | None = None
     tool_use_id: str | None = None
-    text: Raw = _NOTHING
-    thinking: Raw = _NOTHING
-    input: Raw = _NOTHING
-    content: Raw = _NOTHING
+    text: Raw = NOTHING
+    thinking: Raw = NOTHING
+    input: Raw = NOTHING
+    content: Raw = NOTHING
 
 
 class _Message(Struct, gc=False):

@@ -6,8 +6,9 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from warmfront.logs.reader import NULL
 from warmfront.logs.times import Time, elapsed, seconds_of
-from warmfront.logs.wire import NULL, Exchange, WireReader, body_of, host_and_path, lower_case
+from warmfront.logs.wire import Exchange, WireReader, body_of, host_and_path, lower_case
 
 
 class _Request(Struct):

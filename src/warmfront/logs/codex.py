@@ -16,7 +16,7 @@ from warmfront.cache.usage import Usage
 from warmfront.dialects.chains import Chains
 from warmfront.dialects.meter import Count, tier_of
 from warmfront.dialects.parts import member
-from warmfront.logs.reader import Reader
+from warmfront.logs.reader import NOTHING, Reader
 from warmfront.logs.sellers import provider_of
 from warmfront.logs.threads import ASSISTANT, OTHER_TOOL, REMINDER, USER, Thread, request_start
 from warmfront.logs.times import Time, seconds_of
@@ -26,7 +26,6 @@ INHERITED = "copied from the session that this one was forked from"
 _COPYING_SECONDS = 0.5
 """No model answers this soon after a fork."""
 _SAME_MOMENT = 0.05
-_NOTHING = Raw(b"")
 
 
 class _Tokens(Struct, frozen=True, gc=False):
@@ -72,10 +71,10 @@ class _Payload(Struct, gc=False):
     role: str | None = None
     name: str | None = None
     call_id: str | None = None
-    content: Raw = _NOTHING
-    arguments: Raw = _NOTHING
-    input: Raw = _NOTHING
-    output: Raw = _NOTHING
+    content: Raw = NOTHING
+    arguments: Raw = NOTHING
+    input: Raw = NOTHING
+    output: Raw = NOTHING
 
 
 class _Line(Struct, gc=False):

@@ -12,8 +12,9 @@ from warmfront.cache.plan import Plan
 from warmfront.cache.prompt import Marker, Prompt
 from warmfront.dialects import DIALECTS
 from warmfront.dialects.meter import complete
+from warmfront.logs.reader import NULL
 from warmfront.logs.times import Time, seconds_of
-from warmfront.logs.wire import NULL, Exchange, WireReader, body_of, host_and_path, lower_case, parse
+from warmfront.logs.wire import Exchange, WireReader, body_of, host_and_path, lower_case, parse
 
 _Seconds = Annotated[float, Meta(ge=0, le=1e7)] | None
 
@@ -70,7 +71,7 @@ class ExchangeLog(WireReader):
             call.request_id = line.request_id
             if sent := body_of(line.sent):
                 self._note_edit(call, sent, exchange)
-            self.add(call)
+            self.add(call, exchange.host.lower())
 
     def _note_edit(self, call: Call, body: bytes, exchange: Exchange) -> None:
         sent = parse(DIALECTS[call.dialect], body, self.chains, exchange.path, exchange.headers)

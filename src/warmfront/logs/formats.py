@@ -35,6 +35,8 @@ READERS: tuple[type[Reader], ...] = (
     ClaudeCode,
 )
 
+STANDALONE = tuple(kind for kind in READERS if kind.standalone)
+
 TRACES: tuple[type[Reader], ...] = (Trace, Mooncake)
 """Workloads with no usage, which can be replayed but not billed."""
 

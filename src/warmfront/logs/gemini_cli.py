@@ -13,11 +13,9 @@ from warmfront.cache.call import Call
 from warmfront.cache.usage import Usage
 from warmfront.dialects.chains import Chains
 from warmfront.dialects.meter import Count
-from warmfront.logs.reader import NO_USAGE, ForeignRecordError, Reader
+from warmfront.logs.reader import NO_USAGE, NOTHING, ForeignRecordError, Reader
 from warmfront.logs.threads import ASSISTANT, OTHER_TOOL, USER, Thread, request_start
 from warmfront.logs.times import Time, seconds_of
-
-_NOTHING = Raw(b"")
 
 
 class _Tokens(Struct):
@@ -33,8 +31,8 @@ class _Tokens(Struct):
 class _ToolCall(Struct):
     name: str = OTHER_TOOL
     timestamp: Time = None
-    args: Raw = _NOTHING
-    result: Raw = _NOTHING
+    args: Raw = NOTHING
+    result: Raw = NOTHING
 
 
 class _Record(Struct, rename="camel"):
@@ -49,7 +47,7 @@ class _Record(Struct, rename="camel"):
     type: str | None = None
     timestamp: Time = None
     model: str | None = None
-    content: Raw = _NOTHING
+    content: Raw = NOTHING
     tokens: _Tokens | None = None
     tool_calls: list[_ToolCall] | None = None
 

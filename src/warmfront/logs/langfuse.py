@@ -17,11 +17,10 @@ from warmfront.dialects.parts import decoded, member
 from warmfront.logs.counts import Counts, flattened, meaning_of
 from warmfront.logs.messages import attach_prompt, unpacked
 from warmfront.logs.otel import counts_in
-from warmfront.logs.reader import NO_USAGE, ForeignRecordError
+from warmfront.logs.reader import NO_USAGE, NULL, ForeignRecordError
 from warmfront.logs.sellers import provider_of
 from warmfront.logs.times import Time, elapsed, seconds_of
 from warmfront.logs.traced import Span, TraceReader
-from warmfront.logs.wire import NULL
 
 _OWN_BUCKETS = ("input_cache", "cache_read_input_tokens", "cache_creation_input_tokens")
 

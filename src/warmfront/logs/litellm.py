@@ -12,10 +12,10 @@ from warmfront.dialects.meter import Count, tier_of
 from warmfront.dialects.parts import member
 from warmfront.logs.counts import Counts, flattened
 from warmfront.logs.messages import attach_prompt, unpacked
-from warmfront.logs.reader import NO_USAGE, Reader
+from warmfront.logs.reader import NO_USAGE, NOT_GENERATION, Reader
 from warmfront.logs.sellers import provider_of
 from warmfront.logs.times import Time, elapsed, seconds_of
-from warmfront.logs.wire import NOT_GENERATION, host_and_path
+from warmfront.logs.wire import host_and_path
 
 _GENERATION = ("completion", "response", "messages", "generate_content", "pass_through")
 """Parts of the names of the call types that generate text."""

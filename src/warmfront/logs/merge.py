@@ -1,20 +1,26 @@
 """Counts each call once, however many files and formats hold it, and keeps the best of what each says."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import product
 from operator import attrgetter
 
 from warmfront.cache.call import Call
 from warmfront.cache.usage import Usage
+from warmfront.durations import MINUTE
 from warmfront.logs.formats import NAMES
 
 _UNIQUE_ID = 16
 """A shorter id, such as a local server's `chatcmpl-7`, may recur by chance."""
-_SAME_TIME = 60
+_SAME_TIME = MINUTE
 """Seconds by which two logs may differ on when a call began."""
 _FILLED = (
-    "time model prompt usage tenant seconds first_byte response_id request_id served_model stop diagnosis "  # noqa: SIM905
-    "conversation agent project events additions".split()
+    *("time", "model", "prompt", "usage", "tenant", "seconds", "first_byte", "response_id", "request_id"),
+    *("served_model", "stop", "diagnosis", "conversation", "agent", "project", "events", "additions"),
 )
+"""What a copy can add to a call."""
+
+_Look = tuple[int, int, int, int, bool]
 
 
 def merge(found: Iterable[tuple[str, list[Call]]]) -> list[Call]:
@@ -38,10 +44,11 @@ class _Known:
     def __init__(self, calls: list[Call]) -> None:
         self._claimed: set[int] = set()
         self._by_id = {name: call for call in reversed(calls) for name in (call.response_id, call.request_id) if name}
-        self._by_look: dict[tuple[int, ...], list[Call]] = {}
+        self._by_look: dict[_Look, deque[Call]] = {}
         for call in calls:
             if call.usage and call.time:
-                self._by_look.setdefault(_look(call.usage, call.time), []).append(call)
+                look = _look(call.usage, call.time, named=bool(call.response_id))
+                self._by_look.setdefault(look, deque()).append(call)
 
     def claim(self, copy: Call) -> Call | None:
         for call in self._named_alike(copy) or self._looking_alike(copy):
@@ -61,14 +68,13 @@ class _Known:
         """Codex, Gemini CLI and some tracers keep no id. The same counts on the same model at the same time will do."""
         if not (copy.usage and copy.time):
             return
-        for shift in (0, -_SAME_TIME, _SAME_TIME):
-            for call in self._by_look.get(_look(copy.usage, copy.time + shift), ()):
-                unnamed = not (call.response_id and copy.response_id)
-                if (
-                    unnamed
-                    and abs(call.time - copy.time) <= _SAME_TIME
-                    and copy.model in (call.model, call.served_model)
-                ):
+        # Two calls that both have ids, and not the same one, are two calls.
+        for shift, named in product((0, -_SAME_TIME, _SAME_TIME), (False,) if copy.response_id else (False, True)):
+            alike = self._by_look.get(_look(copy.usage, copy.time + shift, named=named))
+            while alike and id(alike[0]) in self._claimed:
+                alike.popleft()
+            for call in alike or ():
+                if abs(call.time - copy.time) <= _SAME_TIME and copy.model in (call.model, call.served_model):
                     yield call
 
 
@@ -82,8 +88,8 @@ def _unseen(calls: Iterable[Call], known: _Known) -> list[Call]:
     return unseen
 
 
-def _look(usage: Usage, time: float) -> tuple[int, ...]:
-    return usage.input, usage.read, usage.output, int(time // _SAME_TIME)
+def _look(usage: Usage, time: float, *, named: bool) -> _Look:
+    return usage.input, usage.read, usage.output, int(time // _SAME_TIME), named
 
 
 def _input(call: Call) -> int | None:

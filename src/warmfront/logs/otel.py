@@ -11,12 +11,12 @@ from warmfront.dialects.meter import tier_of
 from warmfront.dialects.parts import member
 from warmfront.logs.counts import Counts
 from warmfront.logs.messages import attach_prompt, unpacked
-from warmfront.logs.reader import NO_USAGE, RecordError
+from warmfront.logs.reader import NO_USAGE, NOT_GENERATION, RecordError
 from warmfront.logs.sellers import provider_of
 from warmfront.logs.spans import Recorded, holds_spans, spans_in
 from warmfront.logs.times import elapsed
 from warmfront.logs.traced import Span, TraceReader
-from warmfront.logs.wire import NOT_GENERATION, host_and_path
+from warmfront.logs.wire import host_and_path
 
 _Attributes = Mapping[str, Any]
 

@@ -10,12 +10,18 @@ from collections.abc import Sequence, Set
 from sys import intern
 from typing import ClassVar, Self
 
+from msgspec import Raw
 from xxhash import xxh3_64_hexdigest
 
 from warmfront.cache.call import Call
+from warmfront.cache.catalog import region_at
 from warmfront.dialects.chains import Chains
 
 NO_USAGE = "the log has no token counts for it"
+NOT_GENERATION = "not a request for text in a known API, such as a token count or an embedding"
+
+NULL, NOTHING = Raw(b"null"), Raw(b"")
+"""What a missing member is taken for: where it will be decoded, and where only its size counts."""
 
 
 class RecordError(ValueError):
@@ -51,8 +57,8 @@ class Reader(ABC):
     def settle(cls, readers: Sequence[Self]) -> None:
         """Finish what depends on several records or files, once every file of this format has been read."""
 
-    def add(self, call: Call) -> None:
-        """Keep a call, and name it if the log did not.
+    def add(self, call: Call, host: str = "") -> None:
+        """Keep a call, and name it if the log did not. `host` is where it went, if that is not its `upstream`.
 
         A response id is not enough, as mocks and local servers repeat theirs. Calls with no id that look the same are
         numbered within their file: they may be parallel requests, and a copy of the file gets the same numbers.
@@ -65,6 +71,8 @@ class Reader(ABC):
             if not named:
                 self._alike[call.id] += 1
                 call.id += f"/{self._alike[call.id]}"
+        if call.usage:
+            call.usage.region = call.usage.region or region_at(host or call.upstream)
         # Each record decodes its own copy of the few names that all calls share.
         call.model, call.upstream, call.account = intern(call.model), intern(call.upstream), intern(call.account)
         call.served_model = call.served_model and intern(call.served_model)

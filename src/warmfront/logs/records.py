@@ -4,7 +4,6 @@ A file is JSON Lines, or one or more documents spread over lines. Either may be 
 """
 
 import gzip
-import json
 import re
 import sys
 import zlib
@@ -16,6 +15,8 @@ from typing import Any, cast
 
 import msgspec
 from msgspec import Raw
+
+from warmfront.logs.damage import TOO_DEEP, documents_in, is_cut_short, mended
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -31,14 +32,12 @@ FREE_VALUES = 4_000_000
 """Past this many commas and opening brackets, a line or a document must have `FEWEST_BYTES` for each."""
 FEWEST_BYTES = 6
 
-TOO_DEEP = "nested too deeply"
 TOO_DENSE = "made of millions of tiny values"
 
 _BOM = b"\xef\xbb\xbf"
 
 _CHUNK = 2**18  # Small enough to stay in the processor's cache between reading and decoding.
-_SPREAD_DOCUMENT = re.compile(rb"\s*(?:\{\s*?\n|\[\s*?\n|\[\s*\{[^\n]*[,{[]\s*?\n|\{[^\n]*[,{[]\s*?\n\s*[^{\s])")
-_decode_documents = msgspec.json.Decoder(Raw).decode_lines
+_OPEN_FIRST_LINE = re.compile(rb"\s*(?=[{[])[^\n]*[,{[][ \t\r]*\n\s*\S?")
 
 
 class FileError(Exception):
@@ -68,7 +67,7 @@ class Records:
         return chain([self.head], iter(self._read, b""))
 
     def __iter__(self) -> Iterator[list[bytes]]:
-        if _SPREAD_DOCUMENT.match(self.head):
+        if _is_spread(self.head):
             yield _documents(self.chunks())
         else:
             yield from self._lines(self.chunks())
@@ -138,12 +137,23 @@ class _Counted:
     read1 = read
 
 
+def _is_spread(head: bytes) -> bool:
+    """Whether the first line leaves a value open, and the next character is one that could go on with it."""
+    if not (opening := _OPEN_FIRST_LINE.match(head)):
+        return False
+    try:
+        msgspec.json.decode(opening[0], type=Raw)
+    except (msgspec.DecodeError, RecursionError) as error:
+        return is_cut_short(error)
+    return True
+
+
 def _documents(chunks: Iterator[bytes]) -> list[bytes]:
-    text = bytearray()
+    buffer = BytesIO()
     for chunk in chunks:
-        text += chunk
-        if len(text) > LARGEST_DOCUMENT:
+        if buffer.tell() + buffer.write(chunk) > LARGEST_DOCUMENT:
             raise FileError(f"it is one JSON document of more than {LARGEST_DOCUMENT >> 20} MiB")
+    text = buffer.getvalue()
     if _is_too_dense(text):
         raise FileError(f"it is {TOO_DENSE}")
     try:
@@ -151,26 +161,11 @@ def _documents(chunks: Iterator[bytes]) -> list[bytes]:
     except RecursionError:
         raise FileError(TOO_DEEP) from None
     except ValueError as error:
-        if repaired := mended(bytes(text)):
+        if repaired := mended(text):
             return [repaired]
         raise FileError(f"it is damaged: {error}") from None
 
 
-def _is_too_dense(text: bytes | bytearray) -> bool:
+def _is_too_dense(text: bytes) -> bool:
     """A decoded value takes some sixty bytes, however few it is written in."""
     return len(text) > FREE_VALUES and sum(map(text.count, b",[{")) > max(FREE_VALUES, len(text) / FEWEST_BYTES)
-
-
-def documents_in(text: bytes | bytearray) -> list[bytes]:
-    """The JSON values that follow each other in `text`, with or without line ends."""
-    return [bytes(document) for document in _decode_documents(text)]
-
-
-def mended(record: bytes) -> bytes | None:
-    """Strict JSON for what lenient writers leave: half a surrogate pair, bad UTF-8, NaN. None if beyond repair."""
-    try:
-        text = record.decode("utf-8-sig", "replace").rstrip().removesuffix(",")
-        value = json.loads(text, parse_constant=lambda _: None, strict=False)
-        return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
-    except (ValueError, RecursionError):
-        return None

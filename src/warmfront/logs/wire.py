@@ -13,11 +13,8 @@ from warmfront.dialects.base import NO_HEADERS, Dialect, Request
 from warmfront.dialects.chains import Chains, UnreadableError
 from warmfront.dialects.parts import member
 from warmfront.dialects.splice import is_string
-from warmfront.logs.reader import Reader
-from warmfront.logs.records import mended
-
-NOT_GENERATION = "not a request for text in a known API, such as a token count or an embedding"
-NULL = Raw(b"null")
+from warmfront.logs.damage import mended
+from warmfront.logs.reader import NOT_GENERATION, NULL, Reader
 
 
 class Exchange(Struct, kw_only=True):

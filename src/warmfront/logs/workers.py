@@ -8,7 +8,7 @@ import msgspec
 from warmfront.cache.prices import load_prices
 from warmfront.cores import on_every_core
 from warmfront.dialects.chains import PUBLIC_KEY, Chains
-from warmfront.logs.formats import READERS
+from warmfront.logs.formats import STANDALONE
 from warmfront.logs.places import File
 from warmfront.logs.scan import Contents, Scan, settle
 
@@ -16,7 +16,6 @@ WORTH_SHARING = 16 * 2**20
 """Fewer bytes than this are read in less time than it takes to hand them out."""
 
 _SHARES = 200
-_STANDALONE = tuple(kind for kind in READERS if kind.standalone)
 
 _unpack = msgspec.msgpack.Decoder(list[Contents]).decode
 
@@ -51,7 +50,7 @@ def _shares(sizes: dict[str, int], enough: float) -> Iterator[list[str]]:
 
 def _read(paths: list[str]) -> list[Contents]:
     chains = Chains(PUBLIC_KEY)
-    scans = [Scan(path, chains, _STANDALONE).run(lambda _: None) for path in paths]
+    scans = [Scan(path, chains, STANDALONE).run(lambda _: None) for path in paths]
     settle(scans)
     return [scan.contents() for scan in scans if scan.readers and not scan.problem]
 

@@ -23,7 +23,14 @@ from warmfront.errors import InputError
 from warmfront.logs import Logs, Skipped, read_logs, usual_places, without_collector
 from warmfront.report import effects, misses, pictures, tables
 from warmfront.report.model import Carrying, NotBilled, Report, WholeCost
-from warmfront.report.notes import billed_by_providers, notes, undiagnosed_calls, unpriced_models
+from warmfront.report.notes import (
+    billed_by_providers,
+    notes,
+    on_earlier_calls,
+    on_pruned,
+    undiagnosed_calls,
+    unpriced_models,
+)
 from warmfront.report.tables import tidy
 from warmfront.text import printable
 
@@ -71,6 +78,7 @@ def report_on(logs: Logs, catalog: Catalog, *, progress: Progress, **options: Un
     # A file's name can hold bytes that are not text, which neither JSON nor a page can carry.
     return replace(
         report,
+        notes=[*on_pruned(logs, options.get("since") or 0), *report.notes],
         places=[printable(place) for place in logs.places],
         sources=[replace(source, path=printable(source.path)) for source in logs.sources],
         skipped=[replace(skipped, path=printable(skipped.path)) for skipped in logs.skipped] + report.skipped,
@@ -109,6 +117,7 @@ def build_report(
     unpriced, billed = unpriced_models(bill), billed_by_providers(bill)
     undiagnosed = undiagnosed_calls(bill)
     can_tell = total.has_price and not 0 < total.calls == undiagnosed
+    all_earlier = calls and not chosen and is_dated(calls[-1].time)
     return Report(
         calls=total.calls,
         tokens=tables.tokens(total),
@@ -136,7 +145,7 @@ def build_report(
         billed=billed,
         unpriced=unpriced,
         not_billed=NotBilled(bill.unbilled.failed, bill.unbilled.no_usage, dict(bill.unbilled.uninspected)),
-        notes=notes(bill, unpriced, billed, undiagnosed),
+        notes=notes(bill, unpriced, billed, undiagnosed) + ([on_earlier_calls(calls)] if all_earlier else []),
         invoice=tables.invoice(bill) if options.get("invoice") else [],
         skipped=[Skipped("request", "it has no time to compare with --since", undated)] if undated else [],
     )

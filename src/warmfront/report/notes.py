@@ -8,8 +8,9 @@ from warmfront.cache.call import Call
 from warmfront.cache.catalog import providers
 from warmfront.durations import HOUR
 from warmfront.figures import counted, dollars, quantity, some
+from warmfront.logs import Logs
 from warmfront.report.model import Billed, Note, Unpriced
-from warmfront.report.tables import money, tidy, tokens
+from warmfront.report.tables import day_name, moment, money, tidy, tokens
 
 
 def unpriced_models(bill: Bill) -> list[Unpriced]:
@@ -37,6 +38,7 @@ def undiagnosed_calls(bill: Bill) -> int:
 def notes(bill: Bill, unpriced: Sequence[Unpriced], billed: Billed | None, undiagnosed: int) -> list[Note]:
     return [
         *on_prices(unpriced),
+        *_on_fees(bill.charges),
         *_on_billed(billed),
         *_on_usage(bill.charges),
         *on_unbilled(bill.unbilled),
@@ -44,9 +46,21 @@ def notes(bill: Bill, unpriced: Sequence[Unpriced], billed: Billed | None, undia
     ]
 
 
+def on_pruned(logs: Logs, since: float) -> Iterator[Note]:
+    for pruned in logs.pruned:
+        if since < pruned.before:
+            text = (
+                f"The figures leave out {counted(pruned.calls, 'call')} before {day_name(pruned.before)} that cost "
+                f"{dollars(pruned.cost)}{', unless another log holds them' * (len(logs.sources) > 1)}. "
+                "The ledger has pruned them into its table daily_totals."
+            )
+            yield Note("pruned", pruned.calls, text)
+
+
 def on_prices(unpriced: Sequence[Unpriced]) -> Iterator[Note]:
-    own = [entry for entry in unpriced if (known := providers().get(entry.provider)) and known.self_hosted]
-    hosted = [entry for entry in unpriced if entry not in own]
+    engines = {name for name, provider in providers().items() if provider.self_hosted}
+    own = [entry for entry in unpriced if entry.provider in engines]
+    hosted = [entry for entry in unpriced if entry.provider not in engines]
     for kind, entries, text in (
         ("unpriced", hosted, "The cost leaves out {}: no price for {}. Add [[prices]] to the config."),
         ("self_hosted", own, "The cost leaves out {} to your own hardware: {}."),
@@ -54,6 +68,23 @@ def on_prices(unpriced: Sequence[Unpriced]) -> Iterator[Note]:
         if calls := sum(entry.calls for entry in entries):
             names = some([entry.model or "an unnamed model" for entry in entries])
             yield Note(kind, calls, text.format(counted(calls, "call"), names))
+
+
+def _on_fees(charges: Sequence[Charge]) -> Iterator[Note]:
+    with_tools = [charge for charge in charges if charge.usage.searches or charge.usage.summed]
+    searches = [count for each in with_tools if each.rates and (count := each.rates.unpriced_searches(each.usage))]
+    if searches:
+        text = (
+            f"The cost leaves out {counted(sum(searches), 'web search', 'web searches')} with no price, or with a free "
+            "allowance. To count them, add `search` to [[prices]]."
+        )
+        yield Note("searches_unpriced", len(searches), text)
+    if calls := sum(not (charge.usage.searches or charge.usage.side_rounds) for charge in with_tools):
+        text = (
+            f"The provider ran tools of its own in {counted(calls, 'call')}. "
+            "The cost leaves out any fee for containers, file search or images."
+        )
+        yield Note("hosted_tools", calls, text)
 
 
 def _on_billed(billed: Billed | None) -> Iterator[Note]:
@@ -88,7 +119,7 @@ def _on_usage(charges: Sequence[Charge]) -> Iterator[Note]:
         yield on_subscription(calls)
     if rounds := [charge for charge in charges if charge.usage is not charge.call.usage]:
         cost = sum(charge.cost.total for charge in rounds if charge.cost)
-        text = f"Includes {counted(len(rounds), 'side round')} (compaction or an advisor)"
+        text = f"Includes {counted(len(rounds), 'side round')} (compaction, an advisor, or a model that declined)"
         yield Note("side_rounds", len(rounds), f"{text}, for {dollars(cost)}." if cost else f"{text}.")
 
 
@@ -131,6 +162,12 @@ def on_unbilled(unbilled: Unbilled) -> Iterator[Note]:
         parts.append(f"{counted(uninspected, 'request')} not inspected ({reasons})")
     if parts:
         yield Note("not_billed", unbilled.failed + unbilled.no_usage + uninspected, f"Not billed: {', '.join(parts)}.")
+
+
+def on_earlier_calls(calls: Sequence[Call]) -> Note:
+    latest = f"{moment(calls[-1].time):%Y-%m-%d %H:%M} UTC"
+    text = f"--since leaves out every call in the logs. The latest of the {len(calls):,} was at {latest}."
+    return Note("none_since", len(calls), text)
 
 
 def _on_causes(undiagnosed: int) -> Iterator[Note]:

@@ -21,6 +21,7 @@ from warmfront.cache.model import Cache
 from warmfront.cache.prompt import Prompt
 from warmfront.cache.rules import Rules
 from warmfront.cache.usage import Usage
+from warmfront.durations import MINUTE
 
 NO_TEXTS: Mapping[int, bytes] = {}
 
@@ -133,7 +134,7 @@ class Diagnoser:
             self._recent[route] = deque([call.time], _MOST_IN_A_MINUTE)
             trim(self._recent, _MOST_ROUTES)
             return None
-        while times and times[0] <= call.time - 60:
+        while times and times[0] <= call.time - MINUTE:
             times.popleft()
         times.append(call.time)
         return len(times) - 1 if call.time else 0

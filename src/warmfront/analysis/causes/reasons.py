@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from warmfront.analysis.causes.records import Cause, Evidence, How, Reason
 from warmfront.cache.call import Call
 from warmfront.cache.rules import Rules, base_name
+from warmfront.figures import duration
 
 FEW_TOKENS = 64
 """A shortfall of no more than this is framing, not a miss."""
@@ -35,13 +36,6 @@ def slack(rules: Rules) -> int:
 
 def longest_lifetime(rules: Rules) -> int:
     return max((*rules.lifetimes, *rules.retentions.values()))
-
-
-def duration(seconds: float) -> str:
-    for unit, length, least in (("days", 86_400, 2), ("h", 3600, 1), ("min", 60, 1)):
-        if seconds >= least * length:
-            return f"{round(seconds / length, 1):g} {unit}"
-    return f"{seconds:.0f} s"
 
 
 def expired(gap: float, lifetime: int, rules: Rules, evidence: Evidence) -> Reason:
