@@ -82,7 +82,7 @@ def test_a_model_is_found_at_its_provider(catalog, name, provider, ways):
 
 
 def test_what_has_no_price_is_refused(catalog):
-    with pytest.raises(InputError, match="no price is known for claude-sonnet-9"):
+    with pytest.raises(InputError, match="no price is known for 'claude-sonnet-9'"):
         estimate(load(10), "claude-sonnet-9", catalog)
     with pytest.raises(InputError, match="no batch price"):
         estimate(load(10, batch=True), "deepseek-v4-pro", catalog)

@@ -41,7 +41,7 @@ def test_the_whole_changed_value_is_shown_with_what_it_looks_like(template, old,
 
 
 def test_the_prompts_own_name_for_a_value():
-    assert text_change(block('{"message_id":"101"}'), block('{"message_id":"103"}')).label == "message_id"
+    assert text_change(block('{"message_id":"101"}'), block('{"message_id":"103"}')).before == '{"message_id":"'
 
 
 def test_of_two_values_far_apart_the_first_is_shown():

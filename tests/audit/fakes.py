@@ -7,9 +7,10 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from warmfront.analysis.audit_design import Design
-from warmfront.audit.endpoint import Clock, Endpoint, Key
+from warmfront.audit.endpoint import Clock, Endpoint
 from warmfront.audit.trials import Audit
 from warmfront.cache.catalog import Catalog
+from warmfront.endpoints import Key
 
 FIRST, SECOND = Key("the first key", "secret-one"), Key("the second key", "secret-two")
 

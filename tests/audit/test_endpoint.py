@@ -11,7 +11,7 @@ from warmfront.errors import InputError
     [
         ("/v1", "openai", "/v1/chat/completions"),
         ("/v1/chat/completions/", "openai", "/v1/chat/completions"),
-        ("/openai/deployments/d?api-version=1", "openai", "/openai/deployments/d/chat/completions?api-version=1"),
+        ("/openai/deployments/d?key=unshown", "openai", "/openai/deployments/d/chat/completions"),
         ("", "anthropic", "/v1/messages"),
         ("/anthropic/v1/", "anthropic", "/anthropic/v1/messages"),
     ],
@@ -27,7 +27,7 @@ def test_other_urls_are_refused(catalog, url):
 
 
 async def ask(server):
-    async with server.endpoint() as endpoint, endpoint:
+    async with server.endpoint() as endpoint, endpoint.client:
         return await endpoint.ask(FIRST, "one two")
 
 

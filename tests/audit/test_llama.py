@@ -5,10 +5,11 @@ import pytest
 from tests.audit.fakes import FIRST, SECOND
 from tests.services.llama import MODEL, SERVER, gguf, plain_server  # noqa: F401
 from warmfront.analysis.audit_design import Design
-from warmfront.audit.endpoint import Endpoint, Key
+from warmfront.audit.endpoint import Endpoint
 from warmfront.audit.trials import Audit
 from warmfront.cache.catalog import providers
 from warmfront.config import Settings, TenantSettings, UpstreamSettings
+from warmfront.endpoints import Key
 from warmfront.engine_settings import EngineSettings
 from warmfront.gateway import Gateway
 

@@ -65,8 +65,8 @@ def test_a_log_of_an_engine_that_has_no_price(run, tmp_path):
         (["--load=0.5"], "need --replicas"),
         (["--replicas=2", "--load=50"], "share of the engines' time"),
         (["--replicas=2", "--load=nan"], "share of the engines' time"),
-        (["--replicas=2", "--prefill-speed=0"], "tokens a second"),
-        (["--replicas=2", "--kv-tokens=40GB"], "one number of tokens"),
+        (["--replicas=2", "--prefill-speed=0"], "from 1 to"),
+        (["--replicas=2", "--kv-tokens=40GB"], "give a whole number"),
         (["--replicas=2", "--keep-alive"], "compares routing"),
     ],
 )

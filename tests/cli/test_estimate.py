@@ -28,7 +28,13 @@ def test_json_compares_models_in_the_order_given(run):
         ((), "put the prefix in a cache object"),
         (("--model", "kimi-k3"), "ask for 1 h"),
         (("--model", "claude-haiku-4-5", "--prefix", 3000), "minimum of 4,096 tokens"),
-        (("--model", "claude-opus-5", "--calls", 2), "saves next to nothing"),
+        (("--model", "claude-opus-5", "--calls", 2), "costs more than it saves"),
+        (("--model", "gpt-4.1", "--calls", 2), "saves next to nothing"),
+        (("--model", "claude-sonnet-4-6,vertex/claude-sonnet-4-6"), "claude-sonnet-4-6 at vertex: mark"),
+        (
+            ("--prefix", "12.5k", "--calls", "1,200", "--variable", "1_000"),
+            "1,200 calls a day: 12,500 shared tokens, 1,000",
+        ),
         (("--model", "gpt-3.5-turbo"), "is not known"),
     ],
 )
@@ -37,7 +43,16 @@ def test_each_model_gets_a_verdict(run, arguments, words):
 
 
 @pytest.mark.parametrize(
-    "bad", [("--hours", 0), ("--hours", "nan"), ("--calls", 0), ("--prefix", -1), ("--model", "\x1b[2Jx")]
+    "bad",
+    [
+        ("--hours", 0),
+        ("--hours", "nan"),
+        ("--calls", 0),
+        ("--prefix", -1),
+        ("--prefix", "6.000"),
+        ("--calls", "1,5"),
+        ("--model", "\x1b[2Jx"),
+    ],
 )
 def test_bad_input_is_refused(run, bad):
     status, out, error = run(*NUMBERS, *bad)

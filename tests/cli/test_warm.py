@@ -21,7 +21,7 @@ KEYS = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "AZURE_OPENAI_API_KEY", "GEMINI_A
 
 @pytest.fixture
 def emulator(monkeypatch, catalog):
-    monkeypatch.setattr("warmfront.runtime.warm.SETTLING_SECONDS", 0)
+    monkeypatch.setattr("warmfront.warming.warmer.SETTLING_SECONDS", 0)
     for name in ("DEEPSEEK_API_KEY", "MOONSHOT_API_KEY", "DASHSCOPE_API_KEY", "OPENROUTER_API_KEY"):
         monkeypatch.delenv(name, raising=False)
     with Emulator(catalog=catalog) as emulator:

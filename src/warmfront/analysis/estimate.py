@@ -5,7 +5,6 @@ read renews an entry, so a call misses exactly when the gap before it is longer 
 """
 
 import math
-import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,19 +12,18 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
+from warmfront.analysis.model_names import provider_of
 from warmfront.cache.call import Call
-from warmfront.cache.catalog import Catalog, maker_of, providers
+from warmfront.cache.catalog import Catalog, providers
 from warmfront.cache.prompt import Block, Marker, Piece, Prompt
 from warmfront.cache.rates import Rates
 from warmfront.cache.rules import Rules
 from warmfront.cache.usage import Usage
+from warmfront.durations import DAY, HOUR
 from warmfront.errors import InputError
 
-HOUR, DAY = 3600, 86_400
-MOST_CALLS = 10**9
-
+_MOST_CALLS = 10**9
 _WORTH_THE_TROUBLE = 0.02  # Of the input bill.
-_BEDROCK_ID = re.compile(r"arn:aws|([a-z-]+\.){1,2}[a-z]")
 _BLOCK = Block.after(None, Piece(0, 0))
 
 
@@ -103,7 +101,8 @@ def estimate(workload: Workload, name: str, catalog: Catalog) -> Estimate:
     marked_rules, marked_rates = catalog.rules(marked), catalog.rates(marked, usage)
     if marked_rules and marked_rates and marked_rules.kind != rules.kind:
         result.options += _options(workload, marked_rules, marked_rates)
-    best = max(result.options, key=lambda option: option.saving, default=None)
+    choices = (option for option in result.options if option.way != "unmarked")
+    best = max(choices, key=lambda option: option.saving, default=None)
     if workload.prefix < result.minimum:
         result.verdict = "below_minimum"
     elif best and best.saving > _WORTH_THE_TROUBLE * workload.calls * workload.input * rates.plain:
@@ -120,13 +119,13 @@ def _call_to(name: str, catalog: Catalog) -> Call:
         candidates = [named.lower()]
     else:
         model = name
-        likeliest = "bedrock" if _BEDROCK_ID.match(name) else maker_of(name)
+        likeliest = provider_of(name)
         hosted = [provider for provider, known in providers().items() if not known.self_hosted]
         candidates = [likeliest] if likeliest else hosted
     calls = [Call(id="", time=0, provider=provider, model=model) for provider in candidates]
     priced = [call for call in calls if catalog.rates(call)]
     if not priced:
-        raise InputError(f"no price is known for {name}: check the name, or add it under [[prices]] in the config")
+        raise InputError(f"no price is known for {name!r}: give the API's name for it, or add [[prices]] to the config")
     return next((call for call in priced if catalog.rules(call)), priced[0])
 
 
@@ -162,7 +161,7 @@ def _option(
         return calls * workload.input * rates.plain - daily(replace(workload, calls=calls))[0]
 
     cost, read = daily(workload)
-    fewest = bisect_left(range(MOST_CALLS + 1), True, lo=1, key=lambda calls: saving(calls) > 1e-12)
+    fewest = bisect_left(range(_MOST_CALLS + 1), True, lo=1, key=lambda calls: saving(calls) > 1e-12)
     return Option(
         way=way,
         lifetime=lifetime,
@@ -170,7 +169,7 @@ def _option(
         saving=saving(workload.calls),
         hit_rate=read / (workload.calls * workload.input),
         best_case=best_case,
-        break_even_calls=fewest if fewest <= MOST_CALLS else None,
+        break_even_calls=fewest if fewest <= _MOST_CALLS else None,
         break_even_reads=reads,
     )
 
@@ -182,7 +181,8 @@ def _never_read(workload: Workload, write: float) -> tuple[float, float]:
 def _renewed_by_reads(
     workload: Workload, rules: Rules, rates: Rates, lifetime: int, write: float
 ) -> tuple[float, float]:
-    cached = workload.prefix // rules.step * rules.step
+    billed_again = rules.reread if workload.variable < rules.reread else 0
+    cached = max(0, min(workload.prefix, rules.maximum) - billed_again) // rules.step * rules.step
     misses = workload.misses(lifetime)
     read = (workload.calls - misses) * cached
     # An automatic cache stores the variable part as well.

@@ -32,7 +32,6 @@ _WEEKDAY = re.compile(r"(Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day")
 _NUMBER = re.compile(r"[-\d.,]*\d")
 _TOKEN = re.compile(r"(?=.*\d)[\w-]{4,}|[0-9a-f]{5,}", re.ASCII)
 _NAME = re.compile(r"[A-Z\u00c0-\u00de][\w.'-]*( [A-Z\u00c0-\u00de][\w.'-]*){0,3}|[\u3040-\u9fff]{1,4}")
-_LABEL = re.compile(r"""([A-Za-z_][\w-]{0,39})["']?\s?[:=]\s?["']?$""", re.ASCII)
 _SENTENCE_END = re.compile(rb"\\n|\. |\xe3\x80\x82")
 
 
@@ -45,8 +44,6 @@ class Excerpt(Struct, frozen=True):
     text: str
     after: str
     looks: Looks | None
-    following: int
-    """Characters of the same field that come after it."""
 
 
 class TextChange(Struct, frozen=True):
@@ -62,11 +59,6 @@ class TextChange(Struct, frozen=True):
     key_order: bool = False
     """The blocks are equal as data. `old` and `new` then list the keys."""
 
-    @property
-    def label(self) -> str | None:
-        """The name that the prompt itself gives the value, as in `"message_id": "101"`."""
-        return found[1] if (found := _LABEL.search(self.before)) else None
-
 
 def text_change(old: bytes, new: bytes) -> TextChange | None:
     """The first difference between two blocks' canonical JSON, or None if there is none."""
@@ -80,7 +72,7 @@ def volatile_text(block: bytes) -> Iterator[Excerpt]:
     for field, text in _strings(msgspec.json.decode(block), ""):
         for found in _VOLATILE.finditer(text):
             before, after = _surroundings(text, *found.span())
-            yield Excerpt(field, before, found[0], after, _kind(found), len(text) - found.end())
+            yield Excerpt(field, before, found[0], after, _kind(found))
 
 
 def common_ends(old: AnyStr, new: AnyStr) -> tuple[int, int]:

@@ -11,8 +11,8 @@ from collections.abc import Callable
 
 from warmfront.analysis.audit import Outcome, Sample, Stage, judge
 from warmfront.analysis.audit_design import FIRST_OUTPUT, Design
-from warmfront.audit.endpoint import Endpoint, Key, UnavailableError
-from warmfront.errors import InputError
+from warmfront.audit.endpoint import Endpoint
+from warmfront.endpoints import Key, UnavailableError
 
 _WORDS = (
     "act add age air all and any arm art ask bag bar bed big bit box boy bus buy can car cat cup day dog dry ear eat "
@@ -37,13 +37,10 @@ class Audit:
         self._chance = chance or random.Random()
 
     async def run(self, first: Key, second: Key) -> Outcome:
-        async with self._endpoint:
+        async with self._endpoint.client:
             # A few tokens each, so that a wrong key or model is found before anything is spent.
             for key in (first, second):
-                try:
-                    await self._endpoint.ask(key, self._prompt(8))
-                except UnavailableError as error:
-                    raise InputError(str(error)) from None
+                await self._endpoint.ask(key, self._prompt(8))
             control = await self._stage(first, first)
             return judge(control, await self._stage(first, second) if control.signals else None)
 
@@ -66,6 +63,7 @@ class Audit:
         return Stage.of(samples[True], samples[False], self._design.prompt_tokens, failed)
 
     async def _trial(self, writer: Key, reader: Key, *, repeated: bool) -> Sample:
+        # Both are made for either kind of trial, so that the two kinds keep the same rhythm.
         written, other = self._prompt(self._design.prompt_tokens), self._prompt(self._design.prompt_tokens)
         for _ in range(self._design.repeats):
             await self._endpoint.ask(writer, written, FIRST_OUTPUT)

@@ -20,8 +20,10 @@ from warmfront.errors import InputError
 LARGEST_INPUT = 64 * 2**20
 MOST_REQUESTS = 1000
 
+_MOST_PUNCTUATION = 4_000_000  # It bounds the values to decode, each of which takes far more memory than its text.
+_PYTHON_REPR = re.compile(rb"\s*\[?\{'")
 _SPACE = re.compile(r"\s*")
-_CLOCK_TICK = 1.0  # Seconds between two runs, so that a time printed in whole seconds differs.
+_CLOCK_TICK = 1.0  # Seconds between the first run and the last, so that a time printed in whole seconds differs.
 
 
 def read_file(path: Path) -> list[Source]:
@@ -62,8 +64,10 @@ def _plain(value: Any) -> object:
 def render(command: str, runs: int) -> list[Source]:
     """What `command` prints in each of `runs` processes. Each has its own hash seed, so Python's sets change order."""
     outputs = [_run(command, 1)]
-    time.sleep(_CLOCK_TICK)
-    outputs += [_run(command, seed) for seed in range(2, runs + 1)]
+    ticked = time.monotonic() + _CLOCK_TICK
+    outputs += [_run(command, seed) for seed in range(2, runs)]
+    time.sleep(max(0.0, ticked - time.monotonic()))
+    outputs.append(_run(command, runs))
     if len({len(output) for output in outputs}) > 1:
         raise InputError("the command of --render printed another number of requests in a later run")
     # Each request beside its own twins, so that the turns of a conversation stay in order.
@@ -85,9 +89,13 @@ def _run(command: str, seed: int) -> list[Source]:
 def _sources(data: bytes, name: str, file: str | None) -> list[Source]:
     if len(data) > LARGEST_INPUT:
         raise InputError(f"{name}: it is larger than {LARGEST_INPUT >> 20} MiB")
+    if sum(map(data.count, b",[{")) > _MOST_PUNCTUATION:
+        raise InputError(f"{name}: it has more than {_MOST_PUNCTUATION:,} commas and brackets")
     found: list[tuple[int, object]] = []
     for line, document in _documents(data, name):
-        found += [(line, item) for item in document] if isinstance(document, list) else [(line, document)]
+        found += [
+            (line, item) for item in (document[: MOST_REQUESTS + 1] if isinstance(document, list) else [document])
+        ]
         if len(found) > MOST_REQUESTS:
             raise InputError(f"{name}: it holds more than {MOST_REQUESTS:,} requests. Give logs to `warmfront analyze`")
     if not found:
@@ -109,6 +117,7 @@ def _documents(data: bytes, name: str) -> Iterator[tuple[int, object]]:
     except UnicodeDecodeError:
         raise InputError(f"{name}: it is not UTF-8 text") from None
     except ValueError as error:
-        raise InputError(f"{name}: it is not JSON ({error})") from None
+        hint = ". Python's print does not write JSON: use json.dumps" if _PYTHON_REPR.match(data) else ""
+        raise InputError(f"{name}: it is not JSON ({error}){hint}") from None
     except RecursionError:
         raise InputError(f"{name}: it is nested too deeply") from None

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from warmfront.cli.counts import count_option
 from warmfront.cli.options import Config, Json
+from warmfront.cli.output import print_json
 from warmfront.errors import InputError
 
 if TYPE_CHECKING:
-    from warmfront.audit.endpoint import Key
+    from warmfront.endpoints import Key
 
 
 def audit(
@@ -18,9 +20,11 @@ def audit(
     model: Annotated[str, typer.Option(metavar="NAME", help="The model to call.")],
     key_env: Annotated[str, typer.Option(metavar="NAME", help="The environment variable that holds the first key.")],
     other_key_env: Annotated[str, typer.Option(metavar="NAME", help="The one that holds the second key.")],
-    api: Annotated[Literal["openai", "anthropic"], typer.Option("--format", help="The API that it speaks.")] = "openai",
+    api: Annotated[
+        Literal["openai", "anthropic"], typer.Option("--format", case_sensitive=False, help="The API that it speaks.")
+    ] = "openai",
     samples: Annotated[int, typer.Option(metavar="N", min=1, max=1000, help="Trials of each kind, per stage.")] = 30,
-    prompt_tokens: Annotated[int, typer.Option(metavar="N", min=32, max=1_000_000, help="Size of a prompt.")] = 5000,
+    prompt_tokens: Annotated[int, count_option("N", "Size of a prompt.", least=32, most=10**6)] = 5000,
     repeats: Annotated[int, typer.Option(metavar="N", min=1, max=100, help="Times the first key sends each.")] = 1,
     yes: Annotated[bool, typer.Option("--yes", help="Spend without asking.")] = False,
     as_json: Json = False,
@@ -61,21 +65,19 @@ def audit(
         outcome = asyncio.run(trials.run(first, second))
     spent = reported_spend(endpoint.calls, catalog)
     if as_json:
-        print(report.as_json(outcome, spent))
+        print_json(report.as_data(outcome, spent))
     else:
         report.show(outcome, spent, terminal())
     raise typer.Exit(int(outcome.verdict == "shared"))
 
 
 def _key(option: str, variable: str) -> "Key":
-    from warmfront.audit.endpoint import Key
+    from warmfront.endpoints import Key
 
     # The variable's name is not repeated, in case the key itself was given by mistake.
     secret = os.environ.get(variable, "").strip()
     if not secret:
         raise InputError(f"{option} must name an environment variable that is set to a key")
-    if not (secret.isascii() and secret.isprintable()):
-        raise InputError(f"the key of {option} holds a character that cannot be sent in a header")
     return Key(f"the key of {option}", secret)
 
 

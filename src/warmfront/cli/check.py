@@ -2,12 +2,14 @@
 
 import sys
 import time
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from warmfront.cli.options import Config, Json
+from warmfront.cli.output import print_json
 from warmfront.errors import InputError
 from warmfront.text import printable
 
@@ -17,12 +19,12 @@ if TYPE_CHECKING:
 
 def check(
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE]...", help="Request bodies, in JSON. - is standard input.")
+        list[Path] | None, typer.Argument(metavar="FILE", help="Request bodies, in JSON. - is standard input.")
     ] = None,
     render: Annotated[
         str | None, typer.Option(metavar="COMMAND", help="Compare what this prints in separate processes.")
     ] = None,
-    runs: Annotated[int, typer.Option(metavar="N", min=2, max=100, help="How many processes --render starts.")] = 2,
+    runs: Annotated[int, typer.Option(metavar="N", min=2, max=100, help="How many processes --render starts.")] = 6,
     fingerprint: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Hold the prompt to this fingerprint.")
     ] = None,
@@ -53,9 +55,7 @@ def check(
         raise InputError("--github and --json both write to standard output: choose one")
     settings = load_settings(config)
     reader = Reader(settings.catalog(), settings.aliases, time.time(), provider, model)
-    found = (
-        sources.render(render, runs) if render else [each for file in files or () for each in sources.read_file(file)]
-    )
+    found = sources.render(render, runs) if render else chain.from_iterable(map(sources.read_file, files or ()))
     result = lint([reader.read(source) for source in found], zero_retention=zero_retention)
     if fingerprint:
         result = _hold(result, fingerprint, accept=accept)
@@ -79,7 +79,7 @@ def _show(result: "Check", *, as_json: bool, github: bool) -> None:
     from warmfront.report import check_plain
 
     if as_json:
-        print(check_plain.as_json(result))
+        print_json(check_plain.as_data(result))
     elif github:
         # Nothing else is printed: the runner would obey a line of a prompt that looked like a command.
         for annotation in check_plain.annotations(result):

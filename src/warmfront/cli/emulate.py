@@ -1,4 +1,4 @@
-"""`warmfront emulate`"""
+"""`warmfront emulate`."""
 
 import os
 from contextlib import suppress

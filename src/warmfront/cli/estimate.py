@@ -4,18 +4,19 @@ from typing import Annotated
 
 import typer
 
+from warmfront.cli.counts import count_option
 from warmfront.cli.options import Config, Json
+from warmfront.cli.output import print_json
 from warmfront.errors import InputError
 
-_MOST = 10**9
 _USUAL_MODELS = ("claude-sonnet-5-5", "gpt-6.2-sol", "gemini-3.8-flash")
 
 
 def estimate(
-    prefix: Annotated[int, typer.Option(metavar="TOKENS", min=1, max=_MOST, help="What every call opens with.")],
-    calls: Annotated[int, typer.Option(metavar="N", min=1, max=_MOST, help="Calls a day that share the prefix.")],
-    variable: Annotated[int, typer.Option(metavar="TOKENS", min=0, max=_MOST, help="The rest of a prompt.")] = 200,
-    output: Annotated[int, typer.Option(metavar="TOKENS", min=0, max=_MOST, help="The answer to a call.")] = 0,
+    prefix: Annotated[int, count_option("TOKENS", "What every call opens with, such as 6000 or 6k.", least=1)],
+    calls: Annotated[int, count_option("N", "Calls a day that share the prefix.", least=1)],
+    variable: Annotated[int, count_option("TOKENS", "The rest of a prompt.")] = 200,
+    output: Annotated[int, count_option("TOKENS", "The answer to a call.")] = 0,
     hours: Annotated[float, typer.Option(metavar="H", help="Hours of the day in which the calls come.")] = 24,
     models: Annotated[
         list[str] | None,
@@ -38,6 +39,6 @@ def estimate(
     names = [name.strip() for given in models or _USUAL_MODELS for name in given.split(",")]
     estimates = [analysis.estimate(workload, name, catalog) for name in dict.fromkeys(names)]
     if as_json:
-        print(report.as_json(workload, estimates))
+        print_json({"workload": workload, "models": estimates})
     else:
         report.show(workload, estimates, terminal())

@@ -1,3 +1,5 @@
+"""`warmfront purge`."""
+
 from typing import Annotated
 
 import typer
@@ -14,18 +16,21 @@ def purge(
     """Empty the answer cache of every gateway that uses the ledger."""
     import time
     from contextlib import closing
+    from pathlib import Path
 
     from sqlalchemy.exc import SQLAlchemyError
 
     from warmfront.answers.purges import EVERY_TENANT, REACH_SECONDS, announce_purge
     from warmfront.config import load_settings
-    from warmfront.ledger.database import Ledger, cause_of, default_ledger
+    from warmfront.ledger.database import Ledger, cause_of, default_ledger, is_url
 
     settings = load_settings(config)
     if tenant is not None and tenant not in settings.tenants:
         raise InputError(f"the config has no tenant {tenant}: give the gateway's own with --config")
     location = ledger or settings.ledger or default_ledger()
-    Ledger.for_reading(location).close()  # A mistyped path must not become a new ledger that nobody follows.
+    if not (is_url(location) or Path(location).expanduser().exists()):
+        raise InputError(f"there is no ledger at {location}: give the gateway's own with --ledger or --config")
+    Ledger.for_reading(location).close()  # Some other database must not become a ledger that nobody follows.
     with closing(Ledger(location)) as opened:
         try:
             announce_purge(opened, tenant or EVERY_TENANT)

@@ -1,7 +1,7 @@
 """`warmfront replay`: what each caching policy would have cost."""
 
-import sys
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -10,19 +10,23 @@ import typer
 
 from warmfront.cli.capacity import KvTokens, Load, PrefillSpeed, Replicas, show_capacity
 from warmfront.cli.options import Config, Json
+from warmfront.cli.output import print_json, write_file
 from warmfront.cli.progress import progress_line
 from warmfront.errors import InputError
+
+_DECISION, _TRACE_LINE = rb'\{"request": ?\d', rb'\{"t": ?\d'
+"""How each kind of output begins."""
 
 
 def replay(
     paths: Annotated[
-        list[str],
-        typer.Argument(metavar="PATH...", help="Traces, Mooncake files, logs, a ledger, or - for standard input."),
-    ],
+        list[str] | None,
+        typer.Argument(metavar="PATH", help="Traces, Mooncake files, logs, a ledger, or - for standard input."),
+    ] = None,
     *,
     model: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Replay under this model's rules and prices. A trace: claude-sonnet-4-6."),
+        typer.Option(metavar="NAME", help="Use this model's rules and prices. Traces use claude-sonnet-4-6's."),
     ] = None,
     keep_alive: Annotated[
         bool, typer.Option("--keep-alive", help="Use the planner with pings for --decisions and --planner-only.")
@@ -43,32 +47,38 @@ def replay(
     json: Json = False,
     config: Config = None,
 ) -> None:
-    """Show what your traffic would have cost under each caching policy, under the planner, and at the least."""
-    import msgspec
+    """Show what each caching policy would have cost.
 
+    With no PATH, reads the ledger and coding agents' logs from the usual places. Nothing is sent.
+    """
     from warmfront.config import load_settings
     from warmfront.cores import on_every_core
-    from warmfront.logs import read_logs, trace, without_collector
+    from warmfront.logs import read_logs, trace, usual_places, without_collector
     from warmfront.planning.replay import KEEP_ALIVE, PLANNER, replay_all
     from warmfront.planning.workload import prepare
     from warmfront.report import screen
     from warmfront.report.replay import compare, omissions, show
 
-    _check_outputs(paths, decisions, export_trace)
+    places: Sequence[str | Path] = paths or usual_places()
+    if not places:
+        raise InputError("found no ledger and no coding agent's logs in the usual places: name a file or a folder")
+    _check_outputs(places, [(decisions, _DECISION), (export_trace, _TRACE_LINE)])
     settings = load_settings(config)
     if (replicas, kv_tokens or None, prefill_speed, load) != (None,) * 4:
         if model or keep_alive or planner_only or decisions or export_trace:
             raise InputError("--replicas compares routing, so it takes none of the options about caching policies")
-        show_capacity(paths, settings.catalog(), replicas, kv_tokens, prefill_speed, load, json=json)
+        show_capacity(places, settings.catalog(), replicas, kv_tokens, prefill_speed, load, json=json)
         return
     catalog, planner = settings.catalog(), KEEP_ALIVE if keep_alive else PLANNER
     with progress_line() as progress, without_collector():
-        logs = read_logs(paths, traces=True)
+        logs = read_logs(places, traces=True)
         workloads = prepare(logs.calls, catalog, model)
         notes = omissions(logs.skipped, workloads)
         main = workloads.known if workloads.known.requests else workloads.inferred
         if not main.requests:
             raise InputError(f"nothing to replay. {' '.join(notes[:3]) or 'No request was found.'}")
+        if not paths:
+            notes.append(f"Read {', '.join(logs.places)}.")
         if decisions and main.inferred:
             raise InputError("--decisions needs a log with prompts, and this one has only usage")
         bill = partial(
@@ -83,26 +93,39 @@ def replay(
     if export_trace:
         _write(export_trace, trace.trace_lines(request.call for request in main.requests))
     if json:
-        sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(comparison)) + b"\n")
+        print_json(comparison)
     else:
         show(comparison, screen.terminal())
 
 
-def _check_outputs(inputs: list[str], *outputs: Path | None) -> None:
+def _check_outputs(inputs: Sequence[str | Path], outputs: Iterable[tuple[Path | None, bytes]]) -> None:
+    """Before the work. In `--export-trace logs/*`, with its FILE left out, the first log must not be lost."""
     taken = {Path(path).resolve() for path in inputs}
-    for output in filter(None, outputs):
+    for output, opening in outputs:
+        if output is None:
+            continue
         if output.resolve() in taken:
             raise InputError(f"{output} is named twice, and would be overwritten")
         if not output.parent.is_dir():
             raise InputError(f"cannot write {output}: there is no such folder")
+        if output.is_file() and output.stat().st_size and not _begins_with(output, opening):
+            raise InputError(f"will not write over {output}, which holds something else: name a new file")
         taken.add(output.resolve())
+
+
+def _begins_with(path: Path, pattern: bytes) -> bool:
+    import gzip
+    import zlib
+
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            return bool(re.match(pattern, file.read(16)))
+    except (OSError, EOFError, zlib.error):
+        return False
 
 
 def _write(path: Path, lines: Iterable[bytes]) -> None:
     import gzip
 
     data = b"".join(lines)
-    try:
-        path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    write_file(path, gzip.compress(data) if path.suffix == ".gz" else data)

@@ -11,7 +11,7 @@ from warmfront.demo import desk
 from warmfront.demo.run import Outcome
 from warmfront.emulator import Bill
 from warmfront.figures import percent
-from warmfront.report.screen import bar
+from warmfront.report.screen import bar, print_parts
 
 _WIDEST = 78
 _LABEL_WIDTH = 22
@@ -36,11 +36,9 @@ def introduce(console: Console, requests: list[desk.Request]) -> None:
 
 
 def show(console: Console, outcome: Outcome) -> None:
-    for section in (_bills(outcome), _tenants(outcome), _comparison(outcome, console.width), _verdict(outcome)):
-        console.print(section)
-        console.print()
-    for command, job in _NEXT_STEPS.items():
-        console.print(Text.assemble((f"{command:{_LABEL_WIDTH}}", "bold cyan"), f"  {job}"))
+    steps = (Text.assemble((f"{name:{_LABEL_WIDTH}}", "bold cyan"), f"  {job}") for name, job in _NEXT_STEPS.items())
+    comparison = _comparison(outcome, console.width)
+    print_parts(console, [_bills(outcome), _tenants(outcome), comparison, _verdict(outcome), Text("\n").join(steps)])
 
 
 def _bills(outcome: Outcome) -> Table:

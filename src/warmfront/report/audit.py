@@ -1,18 +1,19 @@
 """An audit's proposal and outcome, in the terminal and as JSON."""
 
 from collections import Counter
+from collections.abc import Iterator
 from math import ceil
 from statistics import median
 from typing import Any
 
-import msgspec
-from rich.console import Console
+from rich.console import Console, Group
 from rich.text import Text
 
 from warmfront.analysis.audit import SIGNIFICANT, Outcome, Sample, Stage, timing_can_decide
 from warmfront.analysis.audit_design import Design, Spend
 from warmfront.cache.rules import Rules
 from warmfront.figures import dollars
+from warmfront.report.screen import print_parts
 from warmfront.text import printable
 
 _BARS = " ▁▂▃▄▅▆▇█"
@@ -35,19 +36,18 @@ def proposal(url: str, design: Design, expected: Spend, rules: Rules | None) -> 
     return "\n".join(lines)
 
 
-def as_json(outcome: Outcome, spent: Spend) -> str:
-    document = {
+def as_data(outcome: Outcome, spent: Spend) -> dict[str, Any]:
+    return {
         "verdict": outcome.verdict,
         "reason": outcome.reason,
         "significance": SIGNIFICANT,
-        "control": _stage_json(outcome.control),
-        "cross": outcome.cross and _stage_json(outcome.cross),
+        "control": _stage_data(outcome.control),
+        "cross": outcome.cross and _stage_data(outcome.cross),
         "spent": spent,
     }
-    return msgspec.json.format(msgspec.json.encode(document)).decode()
 
 
-def _stage_json(stage: Stage) -> dict[str, Any]:
+def _stage_data(stage: Stage) -> dict[str, Any]:
     return {
         "detected": bool(stage.signals),
         "p_value": stage.p_value,
@@ -62,27 +62,27 @@ def show(outcome: Outcome, spent: Spend, console: Console) -> None:
     stages = {"Control: a key repeats its own prompts": outcome.control}
     if outcome.cross:
         stages["Cross: the second key repeats the first key's prompts"] = outcome.cross
-    for title, stage in stages.items():
-        console.print(Text(f"\n{title}", "bold"))
-        _show_stage(stage, console)
-    console.print(Text.assemble("\n", (outcome.verdict, _COLOURS[outcome.verdict]), f": {outcome.reason}"))
+    width = max(10, min(_MOST_BINS, console.width - _LABEL - 1))
+    drawn = [Group(Text(title, "bold"), *_stage_lines(stage, width)) for title, stage in stages.items()]
+    verdict = Text.assemble((outcome.verdict, _COLOURS[outcome.verdict]), f": {outcome.reason}")
     tokens = "" if spent.input_tokens is None else f", {spent.input_tokens:,} input tokens"
     price = "" if spent.dollars is None else f", {dollars(spent.dollars)}"
-    console.print(Text(f"Spent: {spent.requests:,} requests{tokens}{price}.", "dim"))
+    console.line()
+    print_parts(console, [*drawn, Group(verdict, Text(f"Spent: {spent.requests:,} requests{tokens}{price}.", "dim"))])
 
 
-def _show_stage(stage: Stage, console: Console) -> None:
+def _stage_lines(stage: Stage, width: int) -> Iterator[Text]:
     if stage.repeated and stage.fresh:
-        for line in _plot(stage, max(10, min(_MOST_BINS, console.width - _LABEL - 1))):
-            console.print(line, no_wrap=True)
-        repeated, fresh = _median(stage.repeated), _median(stage.fresh)
-        console.print(Text(f"  Median {repeated} repeated, {fresh} fresh; p = {stage.p_value:.2g}."))
+        yield from _plot(stage, width)
+        yield Text(
+            f"  Median {_median(stage.repeated)} repeated, {_median(stage.fresh)} fresh; p = {stage.p_value:.2g}."
+        )
     if stage.reported_reads is None:
-        console.print(Text("  The endpoint reports no cached tokens."))
+        yield Text("  The endpoint reports no cached tokens.")
     else:
-        console.print(Text(f"  Reported as cached: {stage.reported_reads} of {len(stage.repeated)} repeated prompts."))
+        yield Text(f"  Reported as cached: {stage.reported_reads} of {len(stage.repeated)} repeated prompts.")
     if stage.failed:
-        console.print(Text(f"  Trials that failed: {stage.failed}.", "yellow"))
+        yield Text(f"  Trials that failed: {stage.failed}.", "yellow")
 
 
 def _plot(stage: Stage, bins: int) -> list[Text]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
@@ -15,7 +15,7 @@ from warmfront.cache.prompt import Block
 from warmfront.dialects.markers import TTLS
 from warmfront.figures import counted
 from warmfront.report.check_plain import loss
-from warmfront.report.screen import bar, changed_characters, clipped, plain
+from warmfront.report.screen import bar, changed_characters, clipped, plain, print_parts
 
 _MOST_ROWS = 16
 _MOST_FINDINGS = 20
@@ -25,23 +25,20 @@ _COLOURS = {"error": "red", "warning": "yellow"}
 
 def show(check: Check, console: Console) -> None:
     first = check.renderings[0]
-    console.print(_title(first))
-    if first.blocks:
-        console.line()
-        console.print(_picture(first))
-    for finding in check.findings[:_MOST_FINDINGS]:
-        place = f"{finding.request}  " if len(check.renderings) > 1 else ""
-        severity = (finding.severity, f"bold {_COLOURS[finding.severity]}")
-        console.print(Text.assemble("\n", severity, "  ", plain(place + (finding.where or ""), "bold")))
-        for line in _lines(finding, console):
-            line.rstrip()
-            console.print(Text("  ") + line, no_wrap=True, overflow="ellipsis")
-    console.print(Text.assemble("\n", _summary(check)))
+    findings = [_finding(each, console, named=len(check.renderings) > 1) for each in check.findings[:_MOST_FINDINGS]]
+    print_parts(console, [_title(first), _picture(first) if first.blocks else Group(), *findings, _summary(check)])
+
+
+def _finding(finding: Finding, console: Console, *, named: bool) -> Group:
+    place = f"{finding.request}  " * named + (finding.where or finding.problem.replace("_", " "))
+    heading = Text.assemble((finding.severity, f"bold {_COLOURS[finding.severity]}"), "  ", plain(place, "bold"))
+    lines = (Text.assemble("  ", line, no_wrap=True, overflow="ellipsis") for line in _lines(finding, console))
+    return Group(heading, *lines)
 
 
 def _title(rendering: Rendering) -> Text:
     call, rules = rendering.call, rendering.known_rules
-    facts = [f"{call.model or 'no model'}{call.provider and ' at '}{call.provider}"]
+    facts = [f"{call.model or 'an unnamed model'}{call.provider and ' at '}{call.provider}"]
     if rules:
         facts.append(
             f"caches {'by itself' if rules.automatic else 'at markers'} from {counted(rules.minimum, 'token')}"
@@ -89,14 +86,20 @@ def _what(block: Block) -> str:
 
 def _lines(finding: Finding, console: Console) -> Iterator[Text]:
     width = console.width - 2
-    yield from plain(finding.message).wrap(console, width)
+    yield from _wrapped(plain(finding.message), console, width)
     if (change := finding.change) and change.old != change.new:
         yield from changed_characters(change, width)
     elif change:
         yield Text.assemble("  ", plain(change.before, "dim"), plain(change.new, "bold"), plain(change.after, "dim"))
     for words, style in ((loss(finding), "bold"), (finding.fix, "dim")):
         if words:
-            yield from plain(words, style).wrap(console, width)
+            yield from _wrapped(plain(words, style), console, width)
+
+
+def _wrapped(text: Text, console: Console, width: int) -> Iterator[Text]:
+    for line in text.wrap(console, width):
+        line.rstrip()
+        yield line
 
 
 def _summary(check: Check) -> Text:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
 from warmfront.analysis.lint import Check
 from warmfront.analysis.lint.finding import Finding
 from warmfront.analysis.lint.rendering import Rendering
@@ -16,10 +14,9 @@ _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
 
-def as_json(check: Check) -> str:
+def as_data(check: Check) -> dict[str, Any]:
     requests = [_request(rendering) for rendering in check.renderings]
-    document = {"passed": check.passed, "findings": check.findings, "requests": requests}
-    return msgspec.json.format(msgspec.json.encode(document)).decode()
+    return {"passed": check.passed, "findings": check.findings, "requests": requests}
 
 
 def _request(rendering: Rendering) -> dict[str, Any]:
@@ -65,7 +62,6 @@ def described(finding: Finding) -> str:
 def loss(finding: Finding) -> str | None:
     if finding.tokens is None:
         return None
-    price = (
-        "" if finding.cost is None else f": {dollars(finding.cost)} a call, {dollars(finding.cost * 1000)} per 1,000"
-    )
+    cost = finding.cost
+    price = "" if cost is None else f": {dollars(cost)} a call, {dollars(cost * 1000)} per 1,000"
     return f"About {finding.tokens:,} tokens miss the cache{price}."

@@ -1,26 +1,26 @@
-"""Estimates for one or more models, in the terminal and as JSON."""
+"""Estimates for one or more models, in the terminal."""
 
+from collections import Counter
 from collections.abc import Sequence
 
-import msgspec
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from warmfront.analysis.estimate import HOUR, Estimate, Option, Workload
-from warmfront.figures import counted, dollars, dollars_of, percent
+from warmfront.analysis.estimate import Estimate, Option, Workload
+from warmfront.figures import counted, dollars, dollars_of, duration, percent
 from warmfront.report.screen import plain, print_parts
 
 _DAYS_A_MONTH = 30
 
 
-def as_json(workload: Workload, estimates: Sequence[Estimate]) -> str:
-    return msgspec.json.format(msgspec.json.encode({"workload": workload, "models": estimates})).decode()
-
-
 def show(workload: Workload, estimates: Sequence[Estimate], console: Console) -> None:
-    verdicts = [Text.assemble(plain(f"{each.model}: ", "bold"), _verdict(workload, each)) for each in estimates]
+    models = Counter(each.model for each in estimates)
+    verdicts = []
+    for each in estimates:
+        name = each.model if models[each.model] == 1 else f"{each.model} at {each.provider}"
+        verdicts.append(Text.assemble(plain(f"{name}: ", "bold"), _verdict(workload, each)))
     notes = ["Estimated from list prices, for calls that come at random."]
     if any(option.best_case for estimate in estimates for option in estimate.options):
         notes.append("* Best case: a hit is not promised" + (" in a batch." if workload.batch else "."))
@@ -61,23 +61,22 @@ def _table(estimates: Sequence[Estimate]) -> Table:
 def _name(option: Option) -> str:
     if option.lifetime is None:
         return "cache object"
-    return "left unmarked" if option.way == "unmarked" else f"{option.way}, {spelled(option.lifetime)}"
-
-
-def spelled(lifetime: int) -> str:
-    return f"{lifetime / HOUR:g} h" if lifetime >= HOUR else f"{lifetime / 60:g} min"
+    return "left unmarked" if option.way == "unmarked" else f"{option.way}, {duration(option.lifetime)}"
 
 
 def _verdict(workload: Workload, estimate: Estimate) -> str:
     unmarked = next((option for option in estimate.options if option.way == "unmarked"), None)
-    warning = f" Left unmarked, it costs {dollars(-unmarked.saving)} a day more than no caching." if unmarked else ""
+    warning = ""
+    if unmarked and unmarked.saving < 0:
+        warning = f" Left unmarked, it costs {dollars(-unmarked.saving)} a day more than no caching."
     if estimate.verdict == "below_minimum":
         return f"nothing is reused, as the prefix is under its minimum of {estimate.minimum:,} tokens.{warning}"
     if estimate.verdict == "unknown":
         return "how it caches, or at what price, is not known. Declare that in the config."
     if (best := estimate.best) is None:
-        return f"caching saves next to nothing on this traffic.{warning}"
-    lifetime = spelled(best.lifetime or 0)
+        loses = all(option.saving < 0 for option in estimate.options)
+        return f"caching {'costs more than it saves' if loses else 'saves next to nothing'} on this traffic.{warning}"
+    lifetime = duration(best.lifetime or 0)
     advice = {
         "marker": f"mark the end of the prefix for {lifetime}{', in explicit mode' if unmarked else ''}",
         "automatic": f"it caches by itself{f', but ask for {lifetime}' if _is_longer(best, estimate) else ''}",

@@ -1,20 +1,21 @@
 """What each policy would have cost, as a record and as a table."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
-from rich.console import Console
+from rich.console import Console, Group
+from rich.table import Table
+from rich.text import Text
 
-from warmfront.figures import counted, dollars, duration, percent
+from warmfront.figures import counted, dollars, dollars_of, duration, percent, some
 from warmfront.logs import Skipped
 from warmfront.planning import replay as names
 from warmfront.planning.policies import FIXED
 from warmfront.planning.replay import Bill
 from warmfront.planning.verdict import verdict
 from warmfront.planning.workload import Workload, Workloads
-from warmfront.report.screen import grid, plain
+from warmfront.report.screen import grid, plain, print_parts
 
-_MOST_NAMED = 3
 _ABOUT = {
     names.NO_CACHE: "no caching",
     names.AS_SENT: "the requests as logged",
@@ -82,7 +83,7 @@ def omissions(skipped: Iterable[Skipped], workloads: Workloads) -> list[str]:
     """What the replay does not cover, a sentence each."""
     notes = [f"Skipped {counted(skip.count, skip.what)}: {skip.why}." for skip in skipped]
     for why, models in workloads.left_out.items():
-        named = ", ".join(model for model, _ in models.most_common(_MOST_NAMED)) + ", ..." * (len(models) > _MOST_NAMED)
+        named = some([model for model, _ in models.most_common()])
         notes.append(f"Left out {counted(models.total(), 'call')} ({named}): {why}.")
     if summed := workloads.known.summed:
         notes.append(f"The rounds of server-side tools in {counted(summed, 'call')} were billed, but are not modelled.")
@@ -98,29 +99,32 @@ def _row(name: str, bill: Bill, costs: Mapping[str, float]) -> Row:
 
 
 def show(comparison: Comparison, console: Console) -> None:
+    legend = "Share: of the bill with no caching." + " Waste: above the floor." * (names.FLOOR in comparison.policies)
+    closing = Group(*(plain(note, "dim") for note in (legend, *comparison.notes)), plain(comparison.advice, "bold"))
+    print_parts(console, [Group(*_heading(comparison)), _table(comparison), closing])
+    if comparison.usage_only:
+        console.line()
+        show(comparison.usage_only, console)
+
+
+def _heading(comparison: Comparison) -> Iterator[Text]:
     models = ", ".join(comparison.models) if len(comparison.models) <= 2 else counted(len(comparison.models), "model")
     span = f" over {duration(comparison.seconds)}" if comparison.seconds else ""
-    console.print(plain(f"{counted(comparison.requests, 'request')}{span}, on {models}", "bold"))
+    yield plain(f"{counted(comparison.requests, 'request')}{span}, on {models}", "bold")
     if comparison.logged is not None:
-        console.print(plain(f"The provider billed {dollars(comparison.logged)} for their input."))
+        yield plain(f"By the reported usage, their input cost {dollars(comparison.logged)} at API prices.")
     basis = "from prompts inferred from usage" if comparison.inferred else "from a cold start"
-    console.print(plain(f"The input bills below are modelled, {basis}.", "dim"), end="\n\n")
-    has_floor = names.FLOOR in comparison.policies
-    titles = ("policy", "bill", "share", "waste" * has_floor, "")
-    lines = [[plain(title, "dim") for title in titles]]
-    for name, row in comparison.policies.items():
+    yield plain(f"The input bills below are modelled, {basis}.", "dim")
+
+
+def _table(comparison: Comparison) -> Table:
+    policies = comparison.policies
+    least = min(row.cost for row in policies.values())
+    lines = [[plain(title, "dim") for title in ("policy", "bill", "share", "waste" * (names.FLOOR in policies), "")]]
+    for name, row in policies.items():
         style = "bold green" if name == comparison.best else "dim" if name.startswith(names.FLOOR) else ""
         waste = "" if row.waste is None else f"{max(0.0, row.waste):.0%}"
         about = f"{row.about}: {counted(row.pings, 'ping')}" if row.pings else row.about
-        lines.append(
-            [plain(text, style) for text in (name, dollars(row.cost), percent(row.share, 1), waste, f" {about}")]
-        )
-    console.print(grid(lines, -max(map(len, comparison.policies)), 10, 7, 6, 0))
-    legend = "Share: of the bill with no caching." + " Waste: above the floor." * has_floor
-    console.print()
-    for note in (legend, *comparison.notes):
-        console.print(plain(note, "dim"))
-    console.print(plain(comparison.advice, "bold"))
-    if comparison.usage_only:
-        console.print()
-        show(comparison.usage_only, console)
+        cells = (name, dollars_of(row.cost, least), percent(row.share, 1), waste, f" {about}")
+        lines.append([plain(cell, style) for cell in cells])
+    return grid(lines, -max(map(len, policies)), 10, 7, 6, 0)

@@ -20,6 +20,7 @@ SCREEN_LINES = 40
 _NARROW = 64
 _MOST_FIXES, _MOST_SKIPS, _MOST_SENTENCES = 3, 3, 8
 _COLOURS = {"read": "green", "written": "yellow", "plain": "blue", "output": "magenta"}
+_ALARMING_NOTES = ("unpriced", "searches_unpriced", "format_mismatch", "none_since")
 _MORE = "More: --by tenant (or day, model, prompt, project, ...), --html FILE, --json."
 _WISHES = (
     *(("fixes", 1), ("warnings", 1), ("model", 2), ("causes", 3), ("tenant", 3), ("fixes", 2), ("warnings", 3)),
@@ -211,7 +212,7 @@ def _effects(report: Report) -> Iterator[Text]:
 
 def _notes(report: Report) -> Iterator[Text]:
     for note in report.notes:
-        yield plain(note.text, "yellow" if note.kind in ("unpriced", "format_mismatch") else "dim")
+        yield plain(note.text, "yellow" if note.kind in _ALARMING_NOTES else "dim")
     origin = list(wording.origin(report))
     for line in origin[: _MOST_SKIPS + 1]:
         yield plain(line, "dim")

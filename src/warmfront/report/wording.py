@@ -100,7 +100,8 @@ def paid(report: Report) -> str:
         return "There are no calls to bill."
     if report.cost.total is None:
         return "None of these calls has a price."
-    amount = ("" if report.output_complete else "at least ") + dollars(report.cost.total)
+    is_whole = report.output_complete and all(note.kind != "searches_unpriced" for note in report.notes)
+    amount = ("" if is_whole else "at least ") + dollars(report.cost.total)
     if report.subscription:
         return f"At API prices you would have paid {amount}."
     return f"You paid {amount}{' for the calls that have a price' if report.unpriced else ''}."

@@ -1,5 +1,6 @@
 import contextlib
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,7 +9,7 @@ import warmfront
 from tests.analysis.lint.bodies import BEDROCK_SONNET, EVERY_FORMAT, chat, claude, converse, gemini, responses
 from tests.builders import SONNET, messages_body
 from warmfront.errors import InputError
-from warmfront.report.check_plain import annotations, as_json
+from warmfront.report.check_plain import annotations, as_data
 
 
 def without(body, name):
@@ -69,5 +70,5 @@ def test_a_damaged_body_is_checked_or_refused_and_never_crashes(body, data):
     sound = body("Be brief.")
     with contextlib.suppress(InputError):
         check = warmfront.check(sound, [damaged(sound, data)], sound, zero_retention=True)
-        assert as_json(check)
+        assert msgspec.json.encode(as_data(check))
         assert len(list(annotations(check))) == len(check.findings)

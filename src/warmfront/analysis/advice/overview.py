@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from warmfront.analysis.advice.records import Finding
-from warmfront.analysis.aliases import is_alias
 from warmfront.analysis.bill import Totals
 from warmfront.analysis.causes import Miss
+from warmfront.analysis.model_names import is_alias
 from warmfront.cache.call import Call
 from warmfront.figures import counted, dollars, some
 

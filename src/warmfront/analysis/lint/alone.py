@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from warmfront.analysis.aliases import is_alias
 from warmfront.analysis.lint.finding import Finding, Severity
 from warmfront.analysis.lint.markers import marker_findings
 from warmfront.analysis.lint.rendering import MORE_THAN_A_QUESTION, WORTH_CACHING, Rendering
-from warmfront.analysis.text_change import TextChange, volatile_text
+from warmfront.analysis.model_names import is_alias
+from warmfront.analysis.text_change import Excerpt, TextChange, volatile_text
 from warmfront.cache.prompt import Block
 from warmfront.dialects.controls import Controls, retention_breach
 
@@ -17,6 +17,8 @@ _DOUBT = 1.25
 _MOST_HIDDEN_TOOL_TOKENS = 800
 _MOST_VOLATILE = 3
 _ABOUT_A_TOKEN = re.compile(r"[A-Z]?[a-z]{1,8}|[A-Z]{1,3}|[0-9]{1,3}|\S")
+_RANGE = r" ?(?:to|until|and|[-~\u2013]) ?"
+_OPENS_RANGE, _ENDS_RANGE = re.compile(rf"{_RANGE}\d\d?:\d\d"), re.compile(rf":\d\d ?(?i:[ap]m)?{_RANGE}$")
 _VOLATILE_NAMES = {"clock": "a time", "date": "a date", "id": "an id"}
 
 
@@ -41,10 +43,14 @@ def findings_in(rendering: Rendering, *, zero_retention: bool) -> Iterator[Findi
 
 def _no_rules(rendering: Rendering) -> Finding:
     call = rendering.call
-    unknown = f"No caching rules are known for {call.model}" if call.model else "The body names no model"
-    place = f" at {call.provider} through {call.dialect}" if call.provider and call.model else ""
-    fix = "Pass --provider, or give the model an alias or rules in the config." if call.model else "Pass --model."
-    return Finding("warning", "not_checked", "model", f"{unknown}{place}, so its limits were not checked.", fix)
+    if not call.model:
+        message = "The body names no model, so its limits were not checked."
+        return Finding("warning", "not_checked", "model", message, "Pass --model.")
+    place = f" at {call.provider}" if call.provider else ""
+    api = f" through the {call.dialect} API" if call.dialect != call.provider else ""
+    message = f"No caching rules are known for {call.model}{place}{api}, so its limits were not checked."
+    fix = "Check the name. If it is right, pass --provider, or give the model an alias or rules in the config."
+    return Finding("warning", "not_checked", "model", message, fix)
 
 
 def _retention(rendering: Rendering) -> Iterator[Finding]:
@@ -89,13 +95,18 @@ def _most_tokens(rendering: Rendering, end: Block) -> float:
     return max(rendering.tokens(end.end), pieces) * _DOUBT + _MOST_HIDDEN_TOOL_TOKENS * rendering.prompt.has_tools
 
 
+def _may_change(found: Excerpt) -> bool:
+    """Opening hours, such as 09:00 to 17:30, are no clock."""
+    return not (_OPENS_RANGE.match(found.after) or _ENDS_RANGE.search(found.before))
+
+
 def _volatile(rendering: Rendering) -> Iterator[Finding]:
     """Values in the opening that look as if they change. Those in later turns were written once, and stay."""
     stable = rendering.stable
     for block in rendering.blocks[: rendering.cached_end.depth]:
         if block.replies:
             return
-        found = next(volatile_text(rendering.text(block)), None)
+        found = next(filter(_may_change, volatile_text(rendering.text(block))), None)
         if found is None:
             continue
         in_question = block.depth > len(stable)

@@ -175,6 +175,7 @@ class Pair:
     def _costed(self, finding: Finding, read: int, possible: int) -> Finding:
         """The finding with the tokens from `read` to `possible`, and their price. Only this loads the prices."""
         new = self.new
+        possible = min(possible, new.rules.maximum)
         if possible <= read or possible < new.rules.minimum:
             return finding
         markers = reach.write_points(new.prompt, new.rules)

@@ -1,14 +1,12 @@
-"""Tells from a body alone which API it is for, and from a model's name who serves it."""
+"""Tells from a body alone which API it is for."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
+from warmfront.analysis.model_names import provider_of
 from warmfront.cache.catalog import maker_of
 from warmfront.dialects.parts import member
 
-_BEDROCK_ID = re.compile(r"arn:aws|([a-z-]+\.)?(anthropic|amazon|openai|meta|mistral|deepseek|qwen)\.[a-z]")
-_OPEN_MODELS = {"deepseek-": "deepseek", "kimi-": "kimi", "qwen": "qwen"}
 _CONVERSE_MEMBERS = {"modelId", "toolConfig", "inferenceConfig", "additionalModelRequestFields"}
 _CHAT_MEMBERS = {"functions", "max_completion_tokens", "response_format", "stream_options", "reasoning_effort"}
 _ANTHROPIC_PARTS = ("tool_use", "tool_result", "image", "document", "redacted_thinking")
@@ -31,18 +29,6 @@ def dialect_of(body: dict[str, Any], model: str, provider: str | None) -> str | 
     # Plain turns of text are the same in both APIs, so the model decides.
     is_claude = maker_of(model) == "anthropic" and (provider or provider_of(model)) != "openrouter"
     return "anthropic" if is_claude and not _shows_chat(body) else "openai-chat"
-
-
-def provider_of(model: str, dialect: str = "") -> str:
-    """Where a model of this name is usually called. Empty if that cannot be told."""
-    if dialect.startswith("bedrock") or _BEDROCK_ID.match(model):
-        return "bedrock"
-    if "@" in model or "publishers/" in model:
-        return "vertex"
-    if dialect == "gemini":
-        return "gemini"
-    maker = maker_of(model) or next((name for start, name in _OPEN_MODELS.items() if model.startswith(start)), "")
-    return "openrouter" if maker and "/" in model else maker
 
 
 def _shows_chat(body: dict[str, Any]) -> bool:

@@ -9,7 +9,8 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from warmfront.analysis.lint.recognise import dialect_of, provider_of
+from warmfront.analysis.lint.recognise import dialect_of
+from warmfront.analysis.model_names import provider_of
 from warmfront.cache import reach
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import Catalog, provider_at, providers
@@ -126,6 +127,8 @@ class Reader:
         provider = self._provider or next((hint for hint in hints if hint in providers()), None)
         model = self._model or str(body.get("model") or body.get("modelId") or "")
         dialect = dialect_at(path) or DIALECTS.get(dialect_of(body, self._aliases.get(model, model), provider) or "")
+        if dialect is None and "role" in body:
+            raise UnreadableError('it is a message, not a request: put the list in {"model": ..., "messages": [...]}')
         if dialect is None:
             raise UnreadableError("it is not a request to a model: it has no `messages`, `input` or `contents`")
         if not path and model and dialect.name == "bedrock-converse":

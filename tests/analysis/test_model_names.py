@@ -1,6 +1,6 @@
 import pytest
 
-from warmfront.analysis.aliases import is_alias
+from warmfront.analysis.model_names import is_alias
 
 
 @pytest.mark.parametrize(
