@@ -6,7 +6,7 @@ from msgspec import Struct, field
 from msgspec.structs import astuple
 
 from warmfront.analysis.bill import Charge, Totals, Unbilled
-from warmfront.analysis.bill_gateway import Effect
+from warmfront.analysis.bill.gateway import Effect
 from warmfront.analysis.causes import Cause, CauseTotal, Miss
 
 OTHERS = "all others"

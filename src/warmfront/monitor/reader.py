@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from warmfront.analysis.bill import charges_of
-from warmfront.analysis.bill_gateway import Advised
+from warmfront.analysis.bill.gateway import Advised
 from warmfront.analysis.causes import Diagnoser, Miss
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import Catalog

@@ -9,16 +9,17 @@ from typing import TypedDict, Unpack
 from msgspec.structs import asdict, replace
 
 from warmfront.analysis.advice import advise
-from warmfront.analysis.bill import DAY, Bill, is_dated
-from warmfront.analysis.bill_gateway import gateway_effect
-from warmfront.analysis.breakdown import Conversations
-from warmfront.analysis.breakdown_carry import Carried, carrying_costs
-from warmfront.analysis.breakdown_time import first_tokens, spared_from_rate_limit
-from warmfront.analysis.breakdown_what_if import compacting_earlier, smaller_models
+from warmfront.analysis.bill import Bill, is_dated
+from warmfront.analysis.bill.gateway import gateway_effect
+from warmfront.analysis.breakdown.carry import Carried, carrying_costs
+from warmfront.analysis.breakdown.conversations import Conversations
+from warmfront.analysis.breakdown.speed import first_tokens, spared_from_rate_limit
+from warmfront.analysis.breakdown.what_if import compacting_earlier, smaller_models
 from warmfront.analysis.cache_objects import rentals
 from warmfront.analysis.causes import diagnose
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import DATA_AS_OF, Catalog
+from warmfront.durations import DAY
 from warmfront.errors import InputError
 from warmfront.logs import Logs, Skipped, read_logs, usual_places, without_collector
 from warmfront.report import effects, misses, pictures, tables

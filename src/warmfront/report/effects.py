@@ -3,7 +3,7 @@
 from collections import Counter
 
 from warmfront.analysis.bill import Unbilled
-from warmfront.analysis.bill_gateway import Effect
+from warmfront.analysis.bill.gateway import Effect
 from warmfront.report.model import Answers, Gateway
 from warmfront.report.tables import head_name, tidy
 

@@ -9,8 +9,8 @@ from typing import Literal
 from msgspec import Struct
 
 from warmfront.analysis.advice import Finding
-from warmfront.analysis.breakdown_time import FirstToken
-from warmfront.analysis.breakdown_what_if import Compacting, SmallerModel
+from warmfront.analysis.breakdown.speed import FirstToken
+from warmfront.analysis.breakdown.what_if import Compacting, SmallerModel
 from warmfront.analysis.text_change import TextChange
 from warmfront.logs import Skipped, Source
 

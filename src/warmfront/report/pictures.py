@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from heapq import nlargest
 from math import ceil
 
-from warmfront.analysis.bill import DAY, Bill, Charge, Totals, total_of
-from warmfront.analysis.breakdown import Conversation
-from warmfront.durations import HOUR, MINUTE
+from warmfront.analysis.bill import Bill, Charge, Totals, total_of
+from warmfront.analysis.breakdown.conversations import Conversation
+from warmfront.durations import DAY, HOUR, MINUTE
 from warmfront.report import tables
 from warmfront.report.model import Bar, Period, Picture, Timeline
 

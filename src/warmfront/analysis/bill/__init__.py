@@ -25,7 +25,6 @@ from warmfront.durations import DAY, HOUR
 
 __all__ = [
     "CONTEXT_STEP",
-    "DAY",
     "DIMENSIONS",
     "Bill",
     "Charge",

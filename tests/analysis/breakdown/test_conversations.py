@@ -1,7 +1,7 @@
 from tests.builders import call_of, messages_body
 from tests.report.logs import used
 from warmfront.analysis.bill import Bill
-from warmfront.analysis.breakdown import Conversations
+from warmfront.analysis.breakdown.conversations import Conversations
 from warmfront.cache.usage import Usage
 
 

@@ -5,10 +5,11 @@ from msgspec.structs import replace
 
 from tests.builders import SONNET, START
 from tests.report.logs import any_call, used
-from warmfront.analysis.bill import DAY, DIMENSIONS, Bill, day_of
+from warmfront.analysis.bill import DIMENSIONS, Bill, day_of
 from warmfront.analysis.cache_objects import rentals
 from warmfront.cache.call import CacheObject, Call
 from warmfront.cache.usage import Usage
+from warmfront.durations import DAY
 
 
 @given(st.lists(any_call, max_size=20))

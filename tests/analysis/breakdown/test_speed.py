@@ -2,7 +2,7 @@ import pytest
 
 from tests.report.logs import used
 from warmfront.analysis.bill import Bill
-from warmfront.analysis.breakdown_time import first_tokens, spared_from_rate_limit
+from warmfront.analysis.breakdown.speed import first_tokens, spared_from_rate_limit
 
 
 def timed(calls, catalog):

@@ -2,7 +2,7 @@ import pytest
 
 from tests.report.logs import used
 from warmfront.analysis.bill import Bill
-from warmfront.analysis.breakdown_what_if import compacting_earlier, smaller_models
+from warmfront.analysis.breakdown.what_if import compacting_earlier, smaller_models
 
 
 def compacted(further_calls, catalog):

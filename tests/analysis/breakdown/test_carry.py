@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from tests.builders import call_of
 from tests.report.logs import used
 from warmfront.analysis.bill import Bill
-from warmfront.analysis.breakdown_carry import carrying_costs
+from warmfront.analysis.breakdown.carry import carrying_costs
 from warmfront.cache.usage import Usage
 from warmfront.dialects.chains import Chains
 
