@@ -37,14 +37,14 @@ def wrap(
     given = {"tenant": tenant, "provider": provider, "config": config, "ledger": ledger, "observe": observe}
     options = {name: value for name, value in given.items() if value is not None}
     if (hook := vars(holder).get(HOOK)) is None:
-        attach(holder, Hook(own_provider, options))
+        attach(client, Hook(own_provider, options))
     elif options:
         setattr(holder, HOOK, hook.with_options(options))
     return client
 
 
 def _kind_of(client: Any) -> tuple[Callable[[Any, Hook], None], str, Any]:
-    """How to attach a hook, the provider that the client is made for, and the object that takes the hook."""
+    """How to attach a hook, the provider that the client is made for, and the object that holds the hook."""
     if stainless.is_client(client):
         return stainless.attach, stainless.provider_of(client), client
     if api := google.api_client_of(client):

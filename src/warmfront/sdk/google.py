@@ -8,12 +8,12 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import msgspec
 
 from warmfront.runtime.callers import key_in
+from warmfront.sdk.google_bypasses import errors, guard, seen_by_hook
 from warmfront.sdk.hook import HOOK, Hook
 from warmfront.sdk.passage import REFUSED, Passage
 
@@ -26,36 +26,34 @@ def api_client_of(client: Any) -> Any:
     return getattr(client, "_api_client", None) if is_client else None
 
 
-def attach(api: Any, hook: Hook) -> None:
+def attach(client: Any, hook: Hook) -> None:
+    api = client._api_client
     api._request_once = partial(_send, api, api._request_once)
     api._async_request_once = partial(_send_async, api, api._async_request_once)
+    guard(client)
     setattr(api, HOOK, hook)
 
 
 def _send(api: Any, send: Callable[..., Any], http_request: Any, *rest: Any, **options: Any) -> Any:
     passage = _begin(api, http_request)
-    with passage:
+    with passage, seen_by_hook():
         while True:
             try:
                 return _meter(send(_start(http_request, passage), *rest, **options), passage)
-            except _errors().APIError as error:
+            except errors().APIError as error:
                 if _is_final(error, passage):
                     raise
 
 
 async def _send_async(api: Any, send: Callable[..., Any], http_request: Any, *rest: Any, **options: Any) -> Any:
     passage = _begin(api, http_request)
-    with passage:
+    with passage, seen_by_hook():
         while True:
             try:
                 return _meter(await send(_start(http_request, passage), *rest, **options), passage)
-            except _errors().APIError as error:
+            except errors().APIError as error:
                 if _is_final(error, passage):
                     raise
-
-
-def _errors() -> Any:
-    return import_module("google.genai.errors")
 
 
 def _begin(api: Any, request: Any) -> Passage:
@@ -65,7 +63,7 @@ def _begin(api: Any, request: Any) -> Passage:
     hook: Hook = getattr(api, HOOK)
     passage = hook.begin(request.method.upper(), request.url, headers, key, _encoded(request.data))
     if passage.refusal:
-        raise _errors().ClientError(REFUSED, msgspec.json.decode(passage.refusal))
+        raise errors().ClientError(REFUSED, msgspec.json.decode(passage.refusal))
     return passage
 
 

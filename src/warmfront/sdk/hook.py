@@ -9,14 +9,15 @@ from msgspec.structs import replace
 
 from warmfront.cache.catalog import providers
 from warmfront.config import Settings, load_settings
+from warmfront.dialects import dialect_at
 from warmfront.dialects.codings import LARGEST_BODY, TOO_LARGE
 from warmfront.errors import InputError
 from warmfront.ledger.database import default_ledger, is_url
-from warmfront.runtime.callers import TENANT_HEADER, as_label, policy_for
+from warmfront.runtime.callers import TENANT_HEADER, as_label, label_in, policy_for
 from warmfront.runtime.exchange import Exchange
 from warmfront.sdk.lifecycle import Keeper, keeper_for
 from warmfront.sdk.passage import Passage
-from warmfront.sdk.places import place_of
+from warmfront.sdk.places import Place, place_of
 
 HOOK = "_warmfront"
 """The attribute of a client that holds its hook."""
@@ -43,15 +44,31 @@ class Hook:
 
     def begin(self, method: str, url: str, headers: Mapping[str, str], key: str, body: bytes | None) -> Passage:
         """Plan a request. `headers` have lower-case names, and `body` is None if it cannot be read. Never raises."""
-        keeper, place = self._keeper, self._place_of(method, url)
+        return self._begin(self._place_of(method, url), headers, key, body)
+
+    def admit_socket(self, base_url: str, headers: Mapping[str, str], key: str) -> bytes | None:
+        """Record that a WebSocket is opened, whose messages the hook cannot see. Returns the error if it may not be."""
+        keeper = self._keeper
+        passage = self._begin(self._place_of("POST", base_url), headers, key, None, "a WebSocket")
+        if keeper.limits_retention and not (passage.refusal or headers.get(TENANT_HEADER) or self._tenant):
+            passage.refuse("a WebSocket with no tenant could be one's that has zero retention: give wrap a tenant")
+        passage.end_unread()
+        return passage.refusal
+
+    def _begin(
+        self, place: Place, headers: Mapping[str, str], key: str, body: bytes | None, note: str | None = None
+    ) -> Passage:
+        keeper = self._keeper
         tenant = headers.get(TENANT_HEADER) or self._tenant
         passage = Passage(keeper, place, headers, tenant)
         if place.origin and keeper.gateways.get(place.origin) and not keeper.limits_retention:
             return passage
         try:
             if runtime := keeper.runtime():
-                caller = runtime.callers.caller(key, headers, tenant)
-                passage.plan(_read(Exchange(runtime, place.route, caller, headers), body))
+                label = tenant or self._label_of_uninspected(place, body)
+                exchange = Exchange(runtime, place.route, runtime.callers.caller(key, headers, label), headers)
+                exchange.call.note = note or exchange.call.note
+                passage.plan(_read(exchange, body))
                 return passage
         except Exception as error:
             keeper.notices.fault("planning a request", error)
@@ -60,6 +77,11 @@ class Hook:
         if unknown or policy_for(keeper.settings, as_label(tenant)).retention != "standard":
             passage.refuse("it is not running, and so cannot hold this request to zero retention: see its log")
         return passage
+
+    def _label_of_uninspected(self, place: Place, body: bytes | None) -> str | None:
+        """An exchange reads the label only of a request in one of its dialects."""
+        field, route = self._keeper.settings.tenant_field, place.route
+        return label_in(body, field) if field and body and not dialect_at(route.path, route.method) else None
 
 
 def _settings_from(options: dict[str, Any]) -> Settings:

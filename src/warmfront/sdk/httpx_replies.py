@@ -9,7 +9,7 @@ from warmfront.sdk.passage import REFUSED, Passage
 
 
 def library_of(message: Any) -> Any:
-    """The package that a request or a response is from."""
+    """The package that a client, a request or a response is from."""
     return sys.modules[type(message).__mro__[-2].__module__.partition(".")[0]]
 
 
@@ -47,9 +47,7 @@ class _Metered:
         return getattr(self._stream, name)
 
     def __iter__(self) -> Iterator[bytes]:
-        for chunk in self._stream:
-            if shown := self._passage.feed(chunk):
-                yield shown
+        yield from filter(None, map(self._passage.feed, self._stream))
         if rest := self._passage.finish():
             yield rest
 

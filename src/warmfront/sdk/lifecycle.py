@@ -19,6 +19,7 @@ import msgspec
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import providers
 from warmfront.config import Settings
+from warmfront.durations import MINUTE
 from warmfront.errors import InputError
 from warmfront.runtime.callers import Callers, policy_for
 from warmfront.runtime.core import Runtime
@@ -27,7 +28,7 @@ from warmfront.runtime.notices import Notices
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_TRIES = 60
+_SECONDS_BETWEEN_TRIES = MINUTE
 _SECONDS_TO_RESUME = 0.5
 """A short script makes its only call at once, and should plan it with what earlier runs have recorded."""
 
@@ -55,7 +56,8 @@ class Keeper:
 
     def forget(self) -> None:
         self.started: Runtime | None = None
-        self.unfinished: set[Exchange] = set()
+        self.unfinished: dict[Exchange, bytearray] = {}
+        """Each with what its client has been given of the reply, and it has not yet read."""
         self._dropped: deque[Exchange] = deque()
         self._tried_at: float | None = None
         self._has_called = False
@@ -126,9 +128,11 @@ class Keeper:
 
     def _finish(self, exchange: Exchange) -> bytes:
         try:
-            self.unfinished.remove(exchange)
+            unread = self.unfinished.pop(exchange)
         except KeyError:
             return b""  # It has finished already, or is the parent process's.
+        if unread:
+            exchange.feed(bytes(unread))
         return exchange.finish()
 
     def _finish_dropped(self) -> None:

@@ -26,6 +26,8 @@ REFUSED = 403
 """The status of every refusal, as no SDK retries it."""
 
 _THROUGH_LITELLM = f"llm_provider-{CALL_HEADER}"
+_READ_AT_ONCE = 2**16
+"""Usage is wanted only at the end, and a stream costs far less to meter in large pieces than event by event."""
 _ABOUT_THE_BYTES = ("content-encoding", "content-md5", "content-digest")
 
 
@@ -34,6 +36,9 @@ class Passage:
         self._exchange: Exchange | None = None
         self.refusal: bytes | None = None
         """The body of the error to answer with, in place of sending anything."""
+        self.changes_length = False
+        """Whether the client may get fewer bytes than the upstream sends."""
+        self._unread = bytearray()
         self._keeper = keeper
         self._place = place
         self._headers = headers
@@ -58,7 +63,12 @@ class Passage:
             self.refuse(str(refused))
         self._exchange = exchange
         if self.refusal:
-            self._keeper.unfinished.add(exchange)
+            self.end_unread()
+
+    def end_unread(self) -> None:
+        """Record the request now, as no reply to it will be read."""
+        if self._exchange:
+            self._keeper.unfinished[self._exchange] = self._unread
             self.finish()
 
     def refuse(self, reason: str) -> None:
@@ -89,7 +99,7 @@ class Passage:
 
     def start(self) -> None:
         if exchange := self._exchange:
-            self._keeper.unfinished.add(exchange)
+            self._keeper.unfinished[exchange] = self._unread
             exchange.records = not self._may_meet_gateway
             exchange.start()
             exchange.records = True
@@ -105,23 +115,28 @@ class Passage:
         """`headers` have lower-case names. Returns whether the reply's body is wanted."""
         is_gateway = CALL_HEADER in headers or _THROUGH_LITELLM in headers
         # An error may come from whatever stands before a gateway, and so says nothing.
-        if self._place.origin and (is_gateway or (status < 300 and self._is_for_a_reply)):
+        if self._place.origin and (is_gateway or (status < 300 and self._may_meet_gateway and self._is_for_a_reply)):
             self._note(self._place.origin, is_gateway=is_gateway)
         if (exchange := self._exchange) is None:
             return False
         exchange.records = not is_gateway
         exchange.respond(status, headers)
+        self.changes_length = exchange.changes_length
         if exchange.dialect is None:
             self.finish()
         return exchange.dialect is not None
 
-    @property
-    def changes_length(self) -> bool:
-        return self._exchange is not None and self._exchange.changes_length
-
     def feed(self, chunk: bytes) -> bytes:
         """Returns what the client should get."""
-        return self._exchange.feed(chunk) if self._exchange else chunk
+        if (exchange := self._exchange) is None:
+            return chunk
+        if self.changes_length:
+            return exchange.feed(chunk)
+        self._unread += chunk
+        if len(self._unread) >= _READ_AT_ONCE:
+            exchange.feed(bytes(self._unread))
+            self._unread.clear()
+        return chunk
 
     def finish(self) -> bytes:
         """Returns what is still owed to the client."""
