@@ -34,13 +34,11 @@ class _Outgoing:
         if body is not None:
             edited.stream, edited._content = library.ByteStream(body), body
             changes["content-length"] = str(len(body))
-        kept = request.headers.copy()
+        kept = library.Headers(request.headers)
         unsigned = {*kept} - self._signed if self._signed else ()
         for name in (*unsigned, *(name for name, value in changes.items() if value is None)):
             kept.pop(name, None)
-        edited.headers = (
-            kept.copy()
-        )  # Once read, headers take only the encoding that they had, and a label may not fit.
+        edited.headers = library.Headers(kept)  # Once read, they take only ASCII, and a label may be any text.
         for name, value in changes.items():
             if value is not None:
                 edited.headers[name] = value
