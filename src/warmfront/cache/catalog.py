@@ -69,6 +69,11 @@ def maker_of(model: str) -> str | None:
     return next((name for name, known in providers().items() if matches_any(base_name(model), known.makes)), None)
 
 
+def is_dated(seconds: float) -> bool:
+    """Traces count their seconds from zero, and no model is as old as 2020. A damaged log can hold any number."""
+    return 1.6e9 < seconds < 1e10
+
+
 class Catalog:
     """Answers are remembered, so asking for each call is cheap."""
 
@@ -111,7 +116,8 @@ class Catalog:
         usage = usage or call.usage or Usage()
         marked = bool(usage.written or (call.prompt and call.prompt.markers) or (call.plan and call.plan.markers))
         day, second = divmod(call.time, DAY)
-        for model in (usage.model,) if usage.model else _names_by_price(call):
+        has_one_name = usage.model or not call.served_model or call.served_model == call.model
+        for model in (usage.model or call.model,) if has_one_name else _names_by_price(call):
             if model:
                 periods = self._schedules_on(model, call.provider, call.dialect, day, marked, usage.tier, usage.region)
                 if found := periods[int(second // _PRICE_PERIOD) if len(periods) > 1 else 0]:
@@ -166,5 +172,4 @@ def _names_by_price(call: Call) -> tuple[str | None, ...]:
 
 
 def _moment(seconds: float) -> datetime:
-    # Traces count their seconds from zero, and no model is as old as 2020. A damaged log can hold any number.
-    return datetime.fromtimestamp(seconds, UTC) if 1.6e9 < seconds < 1e10 else DATA_AS_OF
+    return datetime.fromtimestamp(seconds, UTC) if is_dated(seconds) else DATA_AS_OF
