@@ -33,7 +33,7 @@ async def leader_and_follower(served, upstream, follower, headers=KEY):
     tasks = [asyncio.create_task(served.send(MESSAGES, question("first")))]
     await until(lambda: len(upstream.requests) > sent)
     tasks.append(asyncio.create_task(served.send(MESSAGES, follower, headers)))
-    await until(lambda: served.gateway._fan_out._awaited or len(upstream.requests) > sent + 1)
+    await until(lambda: served.gateway.passage.fan_out._awaited or len(upstream.requests) > sent + 1)
     return tasks, len(upstream.requests) == sent + 1
 
 

@@ -24,7 +24,7 @@ async def pass_time(served, clock, seconds):
     await until(lambda: not served.gateway.open_requests)
     for _ in range(seconds // 10):
         clock.advance(10)
-        await served.gateway.keep_alive.ping_due()
+        await served.gateway.passage.keep_alive.ping_due()
 
 
 def pings(emulator):
@@ -49,7 +49,7 @@ async def test_pings_stop_when_nobody_comes_back(serve, emulator, clock):
     served = await serve(emulator.url, keep_alive=50.0, rules=NO_HOUR)
     await converse(served, clock)
     await pass_time(served, clock, 30_000)
-    assert not served.gateway.keep_alive._held
+    assert not served.gateway.passage.keep_alive._held
     assert emulator.calls[-1].time < clock() - 10_000
 
 
@@ -57,7 +57,7 @@ async def test_the_cap_is_hard_and_outlives_a_restart(serve, emulator, clock, ca
     for _ in range(2):
         served = await serve(emulator.url, keep_alive=0.3, rules=NO_HOUR)
         await converse(served, clock)
-        assert served.gateway.keep_alive.capped
+        assert served.gateway.passage.keep_alive.capped
         await served.gateway.__aexit__()
     assert 0 < sum(catalog.cost(call).total for call in await served.calls() if call.purpose == "ping") <= 0.3
 
@@ -67,7 +67,7 @@ async def test_a_ping_that_writes_is_the_last(serve, emulator, clock):
     await converse(served, clock)
     await served.send(MESSAGES, messages_body(prose(20_000, "file"), "Go on.", prose(9000), system=prose(1500)))
     await until(lambda: not served.gateway.open_requests)
-    for held in served.gateway.keep_alive._held.values():
+    for held in served.gateway.passage.keep_alive._held.values():
         held.destination.headers["x-api-key"] = "a key for which the provider holds nothing"
     sent = len(await served.calls())
     await pass_time(served, clock, 4000)
@@ -96,4 +96,4 @@ async def test_what_is_held_is_bounded(serve, emulator, monkeypatch):
     for number in range(20):
         await served.send(MESSAGES, messages_body("Hi", "Yes?", "More", system=prose(5000, f"manual {number}")))
     await served.calls()
-    assert len(served.gateway.keep_alive._held) == 4
+    assert len(served.gateway.passage.keep_alive._held) == 4

@@ -20,7 +20,7 @@ from tests.gateway.test_process import running
 from warmfront.dialects import chains
 from warmfront.dialects.codings import LARGEST_BODY, zstd
 from warmfront.emulator import Emulator
-from warmfront.gateway import fan_out, relay
+from warmfront.gateway import fan_out, intake
 from warmfront.ledger import read_calls, writing
 from warmfront.runtime import capture
 from warmfront.runtime.notices import Notices
@@ -79,14 +79,19 @@ async def others_go_on(served):
 async def calls_with_nothing_left(served):
     calls = await served.calls()
     gateway, planner = served.gateway, served.gateway.runtime.planner
-    left = gateway._fan_out._unreadable, gateway._fan_out._awaited, planner._visits, planner.cache._flights
+    left = (
+        gateway.passage.fan_out._unreadable,
+        gateway.passage.fan_out._awaited,
+        planner._visits,
+        planner.cache._flights,
+    )
     assert not any(left)
-    assert not gateway._session.connector._acquired
+    assert not gateway.passage.session.connector._acquired
     return calls
 
 
 async def test_a_client_that_stops_sending_is_told_so(serve, upstream, monkeypatch):
-    monkeypatch.setattr(relay, "_LONGEST_SILENCE", 0.2)
+    monkeypatch.setattr(intake, "_LONGEST_SILENCE", 0.2)
     served = await serve(upstream.url)
     async with raw_request(served, BODY, withheld=1) as reader:
         await others_go_on(served)
@@ -116,7 +121,7 @@ async def test_a_client_that_leaves_while_it_is_held_back_is_never_sent(serve, u
     writer = asyncio.create_task(served.send(MESSAGES, BODY))
     await until(lambda: upstream.requests)
     async with raw_request(served, BODY):
-        await until(lambda: served.gateway._fan_out._awaited)
+        await until(lambda: served.gateway.passage.fan_out._awaited)
     await until(lambda: served.gateway.open_requests == 1)
     go_on.set()
     await writer
@@ -167,7 +172,7 @@ async def test_an_upstream_that_never_answers_is_let_go_with_its_client(serve, u
 
 
 async def test_a_stream_of_pings_outlasts_every_timeout_and_holds_no_request(serve, upstream, monkeypatch):
-    monkeypatch.setattr(relay, "_LONGEST_SILENCE", 0.2)
+    monkeypatch.setattr(intake, "_LONGEST_SILENCE", 0.2)
     monkeypatch.setattr(fan_out, "LONGEST_WAIT", 0.2)
     monkeypatch.setattr("warmfront.gateway.client._CONNECT_SECONDS", 0.2)
     measured = asyncio.Event()
@@ -322,7 +327,7 @@ async def test_pings_that_wait_for_the_ledger_delay_no_request_and_are_not_sent_
     served = await serve(emulator.url, keep_alive=50.0, rules=NO_HOUR)
     await hold_conversations(served, clock)
     monkeypatch.setattr("warmfront.gateway.keep_alive.PING_MARGIN", 0.2)
-    sent, spent, keep_alive = len(pings(emulator)), spent_on_pings(served), served.gateway.keep_alive
+    sent, spent, keep_alive = len(pings(emulator)), spent_on_pings(served), served.gateway.passage.keep_alive
     with closing(sqlite3.connect(served.gateway.settings.ledger)) as other:
         other.execute("BEGIN IMMEDIATE")
         clock.advance(295)
@@ -341,7 +346,7 @@ async def test_a_ping_that_finds_no_upstream_takes_nothing_from_the_cap(serve, c
         spent = spent_on_pings(served)
     await asyncio.sleep(0.05)  # For the gateway to see its connection close.
     clock.advance(295)
-    await served.gateway.keep_alive.ping_due()
+    await served.gateway.passage.keep_alive.ping_due()
     assert any(call.purpose == "ping" and not call.status for call in await served.calls())
     assert spent_on_pings(served) == pytest.approx(spent)
 

@@ -56,7 +56,7 @@ async def test_a_conversation_has_one_pinger_and_the_cap_holds_for_all(serve, em
         await caught_up(*gateways)
         for _ in range(42):
             clock.advance(10)
-            await asyncio.gather(*(served.gateway.keep_alive.ping_due() for served in gateways))
+            await asyncio.gather(*(served.gateway.passage.keep_alive.ping_due() for served in gateways))
     await caught_up(*gateways)
     pings = [call for call in await gateways[0].calls() if call.purpose == "ping"]
     assert len({call.id.partition("-")[0] for call in pings}) == 2

@@ -79,9 +79,9 @@ async def test_a_replica_that_is_down_is_passed_over_until_it_is_well(serve_repl
     assert [(await served.send(CHAT, chat(user))).status for user in range(3)] == [200] * 3
     assert [(call.upstream, call.status) for call in await served.calls()] == [("vllm#1", 0)] + [("vllm#2", 200)] * 3
     replica = served.gateway.upstreams["vllm"].replicas[0]
-    assert not served.gateway.health.is_up(replica)
+    assert not served.gateway.passage.health.is_up(replica)
     await web.TCPSite(pair[1]._runner, "127.0.0.1", port).start()
-    await until(lambda: served.gateway.health.is_up(replica))
+    await until(lambda: served.gateway.passage.health.is_up(replica))
     await served.send(CHAT, chat("new"))
     assert [request.path for request in pair[1].requests] == ["/health", "/v1/chat/completions"]
 

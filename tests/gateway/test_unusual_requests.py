@@ -76,7 +76,7 @@ async def test_a_stream_with_a_gzip_member_for_each_event_is_billed(serve, upstr
 async def test_a_silent_connection_to_an_upstream_is_probed(serve, upstream):
     served = await serve(upstream.url)
     await served.send(MESSAGES, BODY)
-    [[(connection, _)]] = served.gateway._session.connector._conns.values()
+    [[(connection, _)]] = served.gateway.passage.session.connector._conns.values()
     assert connection.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
 
 
@@ -174,13 +174,13 @@ async def test_a_request_that_was_open_during_a_reload_is_not_kept_for_pings(ser
     served = await serve(emulator.url, keep_alive=50.0)
     gateway, emulator.delay = served.gateway, 0.2
     sending = asyncio.create_task(served.send(MESSAGES, BODY))
-    await until(lambda: gateway._fan_out._unreadable)
-    [[exchange]] = [peers.values() for peers in gateway._fan_out._unreadable.values()]
+    await until(lambda: gateway.passage.fan_out._unreadable)
+    [[exchange]] = [peers.values() for peers in gateway.passage.fan_out._unreadable.values()]
     clock.advance(1)
     gateway.reload(gateway.settings)
     await sending
     await served.calls()
-    assert (exchange.watch is not None, gateway.keep_alive._held) == (True, {})
+    assert (exchange.watch is not None, gateway.passage.keep_alive._held) == (True, {})
 
 
 async def test_markers_that_are_lost_further_on_are_named_in_the_report(serve, upstream, clock, run):

@@ -1,18 +1,24 @@
 """The HTTP client for upstreams. It adds nothing to a request, follows no redirect and never gives up on a reply."""
 
+import asyncio
 import os
 import socket
 import ssl
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import aiohttp
 
 from warmfront.errors import InputError
+from warmfront.gateway.connection import UpstreamConnection
 
 LONGEST_HEADER = 64 * 1024
 PIECE = 16 * 1024
 """Bytes of a reply that are relayed at once. With aiohttp's own sizes, each slow reader would hold over a megabyte."""
+NO_CONNECTION = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+"""Errors that come before any byte of the request has left."""
 
 _CONNECT_SECONDS = 30
 _PROBE_SECONDS = 60
@@ -20,10 +26,24 @@ _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
 
 def upstream_session(unix_socket: Path | None = None, *, reuse: bool = True) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=aiohttp.UnixConnector(str(unix_socket), limit=0)
+    connector = (
+        aiohttp.UnixConnector(str(unix_socket), limit=0)
         if unix_socket
-        else aiohttp.TCPConnector(limit=0, ssl=_trust(), force_close=not reuse, socket_factory=_probing_socket),
+        else aiohttp.TCPConnector(limit=0, ssl=_trust(), force_close=not reuse, socket_factory=_probing_socket)
+    )
+    # aiohttp has no public way to choose the protocol of its connections.
+    connector._factory = partial(UpstreamConnection, loop=asyncio.get_running_loop())  # type: ignore[assignment]
+    return _session(connector)
+
+
+def websocket_session(beside: aiohttp.ClientSession) -> aiohttp.ClientSession:
+    """One that shares the connections of `beside`. Its middleware would slow every other request."""
+    return _session(beside.connector, connector_owner=False, middlewares=(_stop_redirected_handshake,))
+
+
+def _session(connector: aiohttp.BaseConnector | None, **options: Any) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=connector,
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
@@ -31,7 +51,7 @@ def upstream_session(unix_socket: Path | None = None, *, reuse: bool = True) -> 
         max_line_size=LONGEST_HEADER,
         max_field_size=LONGEST_HEADER,
         read_bufsize=PIECE,
-        middlewares=(_stop_redirected_handshake,),
+        **options,
     )
 
 
@@ -50,7 +70,7 @@ async def _stop_redirected_handshake(
 ) -> aiohttp.ClientResponse:
     """`ws_connect` has no switch for redirects, and would take the key to whichever host one names."""
     response = await send(request)
-    if 300 <= response.status < 400 and "upgrade" in request.headers:
+    if 300 <= response.status < 400:
         response.close()
         raise aiohttp.WSServerHandshakeError(response.request_info, (), status=response.status)
     return response

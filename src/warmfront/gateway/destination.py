@@ -21,7 +21,7 @@ class Destination(Struct):
 
 
 def destination_of(
-    request: web.BaseRequest, upstream: Upstream, replica: Replica, admission: Admission, callers: Callers
+    request: web.BaseRequest, upstream: Upstream, admission: Admission, callers: Callers, replica: Replica
 ) -> Destination:
     rest = request.rel_url.raw_path[len(upstream.name) + 1 :]
     query = request.rel_url.raw_query_string

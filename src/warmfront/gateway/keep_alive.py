@@ -14,9 +14,10 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from warmfront.cache.call import Call
 from warmfront.cache.usage import Usage
+from warmfront.durations import DAY
+from warmfront.gateway.client import NO_CONNECTION
 from warmfront.gateway.destination import Destination
 from warmfront.gateway.headers import for_new_body
-from warmfront.gateway.relay import NO_CONNECTION
 from warmfront.ledger import leases
 from warmfront.planning.keep_alive import Watch
 from warmfront.planning.worth import PING_MARGIN
@@ -25,7 +26,6 @@ from warmfront.runtime.exchange import Exchange
 
 log = logging.getLogger(__name__)
 
-_DAY = 86_400
 _POLL_SECONDS = 0.25
 _PING_TIMEOUT = aiohttp.ClientTimeout(total=120)
 _MOST_HELD = 10_000
@@ -57,7 +57,7 @@ class KeepAlive:
     @property
     def capped(self) -> bool:
         """Whether today's cap has turned a ping away."""
-        return self._capped_on == self._runtime.clock() // _DAY
+        return self._capped_on == self._runtime.clock() // DAY
 
     def hold(self, exchange: Exchange, destination: Destination) -> None:
         """Keep a finished request, if the planner may want it pinged."""
@@ -118,7 +118,7 @@ class KeepAlive:
             del self._pinging[name]
 
     async def _ping(self, held: _Held, call: Call) -> bool:
-        runtime, day = self._runtime, int(call.time // _DAY)
+        runtime, day = self._runtime, int(call.time // DAY)
         ping = held.exchange.as_ping(call)
         at_most = self._worst_cost(call)
         expiry = time.monotonic() + PING_MARGIN

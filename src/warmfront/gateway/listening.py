@@ -1,5 +1,6 @@
 """The gateway's socket, and the HTTP server on it."""
 
+import asyncio
 import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -15,6 +16,8 @@ Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 _BACKLOG = 4096
 _DRAIN_SECONDS = 900
+_IDLE_SECONDS = 630
+"""For a connection with no whole request head. A load balancer must give up first, and Google's waits for 600."""
 
 
 def listen(settings: Settings) -> socket.socket:
@@ -44,14 +47,7 @@ def url_of(settings: Settings, listener: socket.socket) -> str:
 @asynccontextmanager
 async def serving(handle: Handler, listener: socket.socket, tls: ssl.SSLContext | None) -> AsyncIterator[web.Server]:
     """A client that leaves cancels its handler. On the way out, open requests are given time to finish."""
-    server = web.Server(
-        handle,
-        handler_cancellation=True,
-        auto_decompress=False,
-        access_log=None,
-        max_line_size=LONGEST_HEADER,
-        max_field_size=LONGEST_HEADER,
-    )
+    server = _Server(handle, handler_cancellation=True)
     runner = web.ServerRunner(server, shutdown_timeout=_DRAIN_SECONDS)
     await runner.setup()
     try:
@@ -59,3 +55,24 @@ async def serving(handle: Handler, listener: socket.socket, tls: ssl.SSLContext 
         yield server
     finally:
         await runner.cleanup()
+
+
+class _Server(web.Server):
+    def __call__(self) -> web.RequestHandler:
+        return _ClientConnection(
+            self,
+            loop=asyncio.get_running_loop(),
+            auto_decompress=False,
+            access_log=None,  # type: ignore[arg-type]
+            keepalive_timeout=_IDLE_SECONDS,
+            max_line_size=LONGEST_HEADER,
+            max_field_size=LONGEST_HEADER,
+        )
+
+
+class _ClientConnection(web.RequestHandler):
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        # aiohttp queues the error for a bad chunk behind its request, which would wait for ever for the rest.
+        if self._messages and (request := self._current_request) is not None and not request.content.is_eof():
+            self.force_close()

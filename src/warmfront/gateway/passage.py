@@ -2,12 +2,13 @@
 
 import aiohttp
 from aiohttp import web
-from msgspec import Struct
+from msgspec import Struct, field
 
 from warmfront.gateway.answering import Answering
 from warmfront.gateway.fan_out import FanOut
 from warmfront.gateway.gate import Admission
 from warmfront.gateway.health import Health
+from warmfront.gateway.intake import BodyBudget, Intake
 from warmfront.gateway.keep_alive import KeepAlive
 from warmfront.gateway.refusal import refusal
 from warmfront.gateway.relay import Relay
@@ -27,9 +28,11 @@ class Passage(Struct, kw_only=True):
     session: aiohttp.ClientSession
     one_use_session: aiohttp.ClientSession
     engine_session: aiohttp.ClientSession | None
+    budget: BodyBudget = field(default_factory=BodyBudget)
 
     async def carry(self, request: web.BaseRequest, upstream: Upstream, admission: Admission) -> web.StreamResponse:
-        relay = Relay(request, self.runtime, upstream, admission, self.health)
+        intake = Intake(request, self.budget)
+        relay = Relay(intake, self.runtime, upstream, admission, self.health)
         exchange = relay.exchange  # The first attempt's, which others may wait for. Another replica gets its own.
         session = self._session_for(upstream)
         lookup = None
@@ -54,6 +57,7 @@ class Passage(Struct, kw_only=True):
         except RefusedError as refused:
             failure = refusal(request, refused.status, str(refused))
         finally:
+            intake.let_go()
             relay.exchange.finish()
             if lookup:
                 lookup.keep(relay.exchange)

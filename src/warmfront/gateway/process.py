@@ -14,13 +14,13 @@ import socket
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from warmfront.config import Settings
 from warmfront.errors import InputError
+from warmfront.gateway import tuning
 from warmfront.gateway.banner import banner
 from warmfront.gateway.listening import listen
 from warmfront.gateway.server import Gateway
@@ -40,14 +40,12 @@ CurrentSettings = Callable[[], Settings]
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 _SECONDS_BETWEEN_RESTARTS = 1
 _BAD_INPUT = 2
-_OPEN_FILES = (10_240, 2**20)
-"""Limits to try in turn. macOS may refuse any above the first, whatever it gives as its hard limit."""
 
 
 def run_gateway(current_settings: CurrentSettings) -> None:
     settings = current_settings()
     set_up_logging(settings.log_format)
-    _allow_many_connections()
+    tuning.allow_many_connections()
     gateway = Gateway(settings)
     if settings.workers > 1 and (settings.engine or sys.platform == "win32"):
         raise InputError("--workers cannot be used with --gguf, or on Windows")
@@ -58,18 +56,6 @@ def run_gateway(current_settings: CurrentSettings) -> None:
         else:
             Ledger.for_writing(settings.ledger or default_ledger(), load_secret()).close()
             _Supervisor(gateway, listener, current_settings).run()
-
-
-def _allow_many_connections() -> None:
-    """An open request takes two files, and a shell allows only 1,024, or 256 on macOS, until more are asked for."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        for wanted in _OPEN_FILES:
-            with suppress(ValueError, OSError):
-                limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-                resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, limit), hard))
 
 
 async def _serve(gateway: Gateway, listener: socket.socket, current_settings: CurrentSettings, announce: bool) -> None:
@@ -93,6 +79,7 @@ async def _serve(gateway: Gateway, listener: socket.socket, current_settings: Cu
         loop.add_reader(parent.sentinel, orphaned, parent.sentinel)
     gateway.listener = listener
     async with gateway:
+        tuning.settle_memory()
         if announce:
             print(banner(gateway), flush=True)
         await stopping.wait()

@@ -1,38 +1,23 @@
-"""Carries one HTTP request to its upstream, and the reply back, byte for byte as it arrives."""
+"""Carries one HTTP request to its upstream: to one replica after another if need be, and unedited if an edit fails."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import aiohttp
 from aiohttp import web
 
-from warmfront.dialects.codings import LARGEST_BODY, TOO_LARGE
 from warmfront.gateway import headers
-from warmfront.gateway.client import PIECE
+from warmfront.gateway.client import NO_CONNECTION
 from warmfront.gateway.destination import destination_of
 from warmfront.gateway.gate import Admission
 from warmfront.gateway.health import Health
+from warmfront.gateway.intake import Intake
 from warmfront.gateway.placement import Placement
 from warmfront.gateway.refusal import refusal
+from warmfront.gateway.returning import return_reply
 from warmfront.gateway.upstreams import Upstream
-from warmfront.runtime.boundaries import RefusedError
-from warmfront.runtime.callers import CALL_HEADER
 from warmfront.runtime.core import Runtime
 from warmfront.runtime.exchange import Exchange
 
-NO_CONNECTION = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
-"""Errors that come before any byte of the request has left."""
-
-_READ_IN_A_THREAD = 2**20
-"""A body over this size may take long enough to hold up other requests."""
-_READERS = ThreadPoolExecutor(4, "warmfront-reader")
-"""Few, as a small body can unfold to 64 MB in each."""
-_KEPT_TO_RESEND = 2**20
-"""Up to this size, a body that is not inspected is still kept, in case another replica has to take it."""
-_LONGEST_SILENCE = 120
-"""Seconds for which a client may send nothing in the middle of a body that is being kept."""
 _WITH_REPLICAS = aiohttp.ClientTimeout(total=None, sock_connect=5)
 
 
@@ -40,49 +25,24 @@ class Relay:
     """`exchange` and `destination` are those of the latest attempt: each replica that is tried gets its own call."""
 
     def __init__(
-        self, request: web.BaseRequest, runtime: Runtime, upstream: Upstream, admission: Admission, health: Health
+        self, intake: Intake, runtime: Runtime, upstream: Upstream, admission: Admission, health: Health
     ) -> None:
-        self.request = request
+        self.request = request = intake.request
+        self._intake = intake
         self._upstream = upstream
         self._admission = admission
-        self._at = partial(destination_of, request, upstream, admission=admission, callers=runtime.callers)
-        self.destination = self._at(upstream.replicas[0])
+        self._at = at = partial(destination_of, request, upstream, admission, runtime.callers)
+        self.destination = at(upstream.replicas[0])
         self.exchange = Exchange(runtime, self.destination.route, self.destination.caller, request.headers)
         self._placement = None
         if len(upstream.replicas) > 1:
-            at = self._at
             self._placement = Placement(upstream, health, lambda replica: at(replica).caller.account)
         self._placed = False
         self._may_ping = False
-        self._body: bytes | None = None
-        self._opening: list[bytes] | None = None
-        """Of a body that streams through, what has been taken in already."""
-        self._can_resend = True
+        self._has_first_token = False
 
     async def read(self) -> None:
-        """Take in a body that can be inspected. Any other is left to stream through."""
-        request, exchange = self.request, self.exchange
-        if request.headers.get("expect", "").lower() == "100-continue":
-            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            request.writer.output_size = 0
-        if exchange.dialect is None:
-            if self._placement and 0 < (request.content_length or 0) <= _KEPT_TO_RESEND:
-                self._body = b"".join(await self._take_in())
-            elif request.body_exists:
-                self._opening = []
-            return
-        chunks = await self._take_in()
-        size = sum(map(len, chunks))
-        if size > LARGEST_BODY or not request.content.at_eof():
-            exchange.call.note = f"not inspected: {TOO_LARGE}"
-            self._opening = chunks
-            return
-        body = b"".join(chunks)
-        self._body = body if request.body_exists else None
-        if size > _READ_IN_A_THREAD or "content-encoding" in request.headers:
-            await asyncio.get_running_loop().run_in_executor(_READERS, exchange.read, body)
-        else:
-            exchange.read(body)
+        await self._intake.take(self.exchange, may_resend=self._placement is not None)
 
     def prepare(self, *, may_ping: bool = False) -> None:
         """Choose the replica, and plan the request for it."""
@@ -107,35 +67,21 @@ class Relay:
     def passes_on(self, error: Exception) -> bool:
         """After a failure to connect, make ready to try another replica. False if there is none."""
         placement = self._placement
-        if placement and placement.goes_on_after_no_connection(self.destination.replica, error) and self._can_resend:
+        if (
+            placement
+            and placement.goes_on_after_no_connection(self.destination.replica, error)
+            and self._intake.can_resend
+        ):
             self._start_over()
             return True
         return False
 
     async def answer(self, upstream: aiohttp.ClientResponse) -> web.StreamResponse:
-        exchange, content = self.exchange, upstream.content
-        self._body = None
+        exchange = self.exchange
+        self._intake.let_go()
         exchange.let_go_of_request()
-        returned = headers.for_client(upstream.headers)
-        returned[CALL_HEADER] = exchange.call.id
-        if exchange.changes_length:
-            returned.popall("content-length", None)
-        if content.is_eof() and not content.exception():
-            body = exchange.feed(content.read_nowait()) + exchange.finish()
-            return web.Response(status=upstream.status, reason=upstream.reason, headers=returned, body=body)
-        response = web.StreamResponse(status=upstream.status, reason=upstream.reason, headers=returned)
-        try:
-            await response.prepare(self.request)
-            if self._placement and self._is_streamed:
-                await self._relay_to_first_token(upstream, response)
-            while chunk := await content.read(PIECE):
-                await response.write(exchange.feed(chunk))
-            await response.write_eof(exchange.finish())
-        except (aiohttp.ClientError, ConnectionError):
-            # Ending the reply properly would pass a broken stream off as a whole one.
-            if transport := self.request.transport:
-                transport.close()
-        return response
+        passing = partial(self._watch_for_a_token, upstream) if self._placement and self._is_streamed else exchange.feed
+        return await return_reply(self.request, upstream, exchange, passing)
 
     def unreachable(self, error: Exception) -> web.Response:
         """For a request that got no response. The error's own text may hold the URL, and a key in its query."""
@@ -148,25 +94,6 @@ class Relay:
     @property
     def _is_streamed(self) -> bool:
         return self.exchange.request is not None and self.exchange.request.stream
-
-    async def _take_in(self) -> list[bytes]:
-        """The body, or as much of it as shows that it is too large."""
-        content, chunks, size = self.request.content, [], 0
-        while max(size, self.request.content_length or 0) <= LARGEST_BODY and not content.at_eof():
-            chunks.append(content.read_nowait() or await self._next_chunk())
-            size += len(chunks[-1])
-        return chunks
-
-    async def _next_chunk(self) -> bytes:
-        call = self.exchange.call
-        note, call.note = call.note, "the client did not send its whole request"
-        try:
-            async with asyncio.timeout(_LONGEST_SILENCE):
-                chunk = await self.request.content.readany()
-        except TimeoutError:
-            raise RefusedError(f"the request stopped arriving for {_LONGEST_SILENCE} seconds", 408) from None
-        call.note = note
-        return chunk
 
     def _place(self) -> None:
         if self._placement is None or self._placed:
@@ -182,10 +109,10 @@ class Relay:
         if self._placement is None:
             return False
         exchange = self.exchange
-        body = exchange.request.body if exchange.request else self._body or b""
+        body = exchange.request.body if exchange.request else self._intake.body or b""
         return (
             self._placement.goes_on_after_answer(exchange, self.destination.replica, response, body)
-            and self._can_resend
+            and self._intake.can_resend
         )
 
     def _start_over(self) -> None:
@@ -194,24 +121,22 @@ class Relay:
         note, tried.call.note = tried.call.note, "passed on to another replica"
         tried.finish()
         self.exchange = Exchange(tried.runtime, tried.route, self.destination.caller, self.request.headers)
-        if tried.request and self._body:
-            self.exchange.read(self._body)
+        if tried.request and self._intake.body:
+            self.exchange.read(self._intake.body)
         else:
             self.exchange.call.note = note
         self._placed = False
         self.prepare(may_ping=self._may_ping)
 
-    async def _relay_to_first_token(self, upstream: aiohttp.ClientResponse, response: web.StreamResponse) -> None:
+    def _watch_for_a_token(self, upstream: aiohttp.ClientResponse, piece: bytes) -> bytes:
         """An engine may send its headers and opening events at once. Only a token shows that the prefill is done."""
         exchange, call = self.exchange, self.exchange.call
-        while chunk := await upstream.content.read(PIECE):
-            arrived = exchange.runtime.clock()
-            await response.write(exchange.feed(chunk))
-            if b"delta" in chunk or "content-encoding" in upstream.headers:
-                if self._upstream.self_hosted:
-                    call.first_byte = arrived - call.time
-                exchange.tell(exchange.runtime.router.readable)
-                return
+        if not self._has_first_token and (b"delta" in piece or "content-encoding" in upstream.headers):
+            self._has_first_token = True
+            if self._upstream.self_hosted:
+                call.first_byte = exchange.runtime.clock() - call.time
+            exchange.tell(exchange.runtime.router.readable)
+        return exchange.feed(piece)
 
     async def _send_to_replica(self, session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
         exchange = self.exchange
@@ -230,21 +155,13 @@ class Relay:
             sent["accept-encoding"] = "identity"  # The usage event cannot be cut out of a compressed stream.
         if self._upstream.is_engine:
             headers.tell_engine(sent, exchange.caller.owner, keep_off_disk=exchange.policy.retention != "standard")
-        own = self._body if self._opening is None else self._streamed(self._opening)
         exchange.start()
         return await session.request(
             self.request.method,
             destination.url,
             headers=sent,
-            data=own if exchange.body is None else exchange.body,
+            data=self._intake.to_send() if exchange.body is None else exchange.body,
             allow_redirects=False,
             proxy=destination.replica.proxy,
             timeout=_WITH_REPLICAS if self._placement else session.timeout,
         )
-
-    async def _streamed(self, taken: list[bytes]) -> AsyncIterator[bytes]:
-        self._can_resend = False
-        while taken:
-            yield taken.pop(0)
-        async for chunk in self.request.content.iter_any():
-            yield chunk

@@ -25,7 +25,7 @@ from warmfront.gateway.listening import listen, serving, tls_context, url_of
 from warmfront.gateway.pages import PAGES, Pages
 from warmfront.gateway.passage import Passage
 from warmfront.gateway.refusal import refusal
-from warmfront.gateway.upstreams import Upstream, resolve_upstreams
+from warmfront.gateway.upstreams import resolve_upstreams
 from warmfront.monitor.messages import Status, webhook_of
 from warmfront.runtime.boundaries import RefusedError
 from warmfront.runtime.callers import key_in
@@ -44,8 +44,7 @@ class Gateway:
     """Serves for the length of an `async with` block, at whose end open requests are left to finish."""
 
     runtime: Runtime
-    keep_alive: KeepAlive
-    health: Health
+    passage: Passage
     url: str
 
     def __init__(self, settings: Settings, clock: Clock = time.time, secret: bytes | None = None) -> None:
@@ -76,11 +75,10 @@ class Gateway:
             self.runtime = Runtime(self.settings, self._clock, self._secret)
             stack.push_async_callback(asyncio.to_thread, self.runtime.close)
             load_prices()
-            self._session = await stack.enter_async_context(upstream_session())
-            self._passage = await self._open_passage(stack)
+            passage = self.passage = await self._open_passage(stack)
             self._pages = await stack.enter_async_context(Pages(self.runtime, self._status, self.monitor_folder))
-            checks = self.health.run(self._session, lambda: self.upstreams.values())
-            for chore in (checks, self.keep_alive.run(), self._answering.run(), keep_house(self.runtime)):
+            checks = passage.health.run(passage.session, lambda: self.upstreams.values())
+            for chore in (checks, passage.keep_alive.run(), passage.answering.run(), keep_house(self.runtime)):
                 stack.push_async_callback(_stop, asyncio.create_task(chore))
             self._server = await stack.enter_async_context(serving(self._handle, listener, self._tls))
             self._stack, self._serving = stack.pop_all(), True
@@ -106,25 +104,22 @@ class Gateway:
         answers = answer_cache(settings, upstreams)
         if self._serving:
             self.runtime.reload(settings)
-            self.keep_alive.forget()
-            self._answering.use(answers)
+            self.passage.keep_alive.forget()
+            self.passage.answering.use(answers)
             log.info("the config was reloaded%s", f", but a restart is needed for {', '.join(ignored)}" * bool(ignored))
             for notice in gate.notices:
                 log.info("%s", notice)
         self.settings, self.upstreams, self.gate, self._answer_cache = settings, upstreams, gate, answers
 
     async def _open_passage(self, stack: AsyncExitStack) -> Passage:
-        self.health = Health(self.runtime)
-        self.keep_alive = KeepAlive(self.runtime, self._session)
-        self._fan_out = FanOut(self.runtime)
-        self._answering = Answering(self.runtime, self._session, self._answer_cache)
+        runtime, session = self.runtime, await stack.enter_async_context(upstream_session())
         return Passage(
-            runtime=self.runtime,
-            health=self.health,
-            answering=self._answering,
-            fan_out=self._fan_out,
-            keep_alive=self.keep_alive,
-            session=self._session,
+            runtime=runtime,
+            health=Health(runtime),
+            answering=Answering(runtime, session, self._answer_cache),
+            fan_out=FanOut(runtime),
+            keep_alive=KeepAlive(runtime, session),
+            session=session,
             one_use_session=await stack.enter_async_context(upstream_session(reuse=False)),
             engine_session=await self._start_engine(stack),
         )
@@ -140,30 +135,29 @@ class Gateway:
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         upstream = self.upstreams.get(request.rel_url.raw_path[1:].partition("/")[0])
+        self.open_requests += upstream is not None
         try:
-            return await (self._carry(request, upstream) if upstream else self._own_page(request))
+            if upstream is None:
+                return await self._own_page(request)
+            return await self.passage.carry(request, upstream, self.gate.admit(request, upstream))
         except RefusedError as refused:
             return refusal(request, refused.status, str(refused))
-
-    async def _carry(self, request: web.BaseRequest, upstream: Upstream) -> web.StreamResponse:
-        self.open_requests += 1
-        try:
-            return await self._passage.carry(request, upstream, self.gate.admit(request, upstream))
         finally:
-            self.open_requests -= 1
+            self.open_requests -= upstream is not None
 
     def _status(self) -> Status:
         replicated = [upstream for upstream in self.upstreams.values() if len(upstream.replicas) > 1]
+        is_up = self.passage.health.is_up
         return Status(
             node=self.runtime.node,
             open_requests=self.open_requests,
-            capped=self.keep_alive.capped,
-            replicas=[(one.name, each.name, self.health.is_up(each)) for one in replicated for each in one.replicas],
+            capped=self.passage.keep_alive.capped,
+            replicas=[(one.name, each.name, is_up(each)) for one in replicated for each in one.replicas],
         )
 
     async def _own_page(self, request: web.BaseRequest) -> web.Response:
         if self._answer_cache and request.method == "DELETE" and request.path == PURGE_PATH:
-            return await self._answering.purge(self.gate.proved_tenant(key_in(request.headers)))
+            return await self.passage.answering.purge(self.gate.proved_tenant(key_in(request.headers)))
         if request.path in PAGES:
             return await self._pages.answer(request, self.gate)
         if request.path == "/healthz":

@@ -11,8 +11,9 @@ from msgspec import Struct
 
 from warmfront.dialects.codings import LARGEST_BODY
 from warmfront.gateway import headers
+from warmfront.gateway.client import NO_CONNECTION, websocket_session
 from warmfront.gateway.refusal import refusal
-from warmfront.gateway.relay import NO_CONNECTION, Relay
+from warmfront.gateway.relay import Relay
 from warmfront.runtime.boundaries import check_uninspected
 from warmfront.runtime.exchange import Exchange
 
@@ -36,7 +37,8 @@ async def relay_websocket(relay: Relay, session: aiohttp.ClientSession) -> web.S
     check_uninspected("POST", "", relay.exchange.call.note, relay.exchange.caller, relay.exchange.policy)
     relay.prepare()
     try:
-        upstream = await _connect(relay, session)
+        async with websocket_session(session) as handshakes:
+            upstream = await _connect(relay, handshakes)
     except aiohttp.WSServerHandshakeError as error:
         relay.exchange.respond(error.status, error.headers or {})
         return refusal(request, error.status if error.status >= 400 else 502, "the upstream refused the WebSocket")

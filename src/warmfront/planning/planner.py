@@ -9,6 +9,7 @@ from warmfront.cache.model import Cache, Outcome
 from warmfront.cache.plan import Plan
 from warmfront.cache.usage import Usage
 from warmfront.cache.view import View
+from warmfront.durations import HOUR
 from warmfront.planning.choice import Choice
 from warmfront.planning.family import Family
 from warmfront.planning.keep_alive import Watch
@@ -17,7 +18,6 @@ from warmfront.planning.slots import free_slots
 from warmfront.planning.tree import Tree, Visit
 from warmfront.planning.worth import Terms
 
-_HOUR = 3600
 _MOST_IN_FLIGHT = 100_000
 _MOST_MODELS = 256
 
@@ -114,7 +114,7 @@ class Planner:
         key = (call.provider, call.model, lifetimes)
         pool = self._pools.get(key)
         if pool is None:
-            allowed = lifetimes if self._long_lifetimes or lifetimes[-1] <= _HOUR else lifetimes[:1]
+            allowed = lifetimes if self._long_lifetimes or lifetimes[-1] <= HOUR else lifetimes[:1]
             pool = self._pools[key] = Family(Terms(allowed, self.cache.catalog.rates(call), pings=self._keep_alive))
             trim(self._pools, _MOST_MODELS)
         return pool

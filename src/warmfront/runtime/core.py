@@ -14,6 +14,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from warmfront.cache.call import Call
 from warmfront.config import Settings
 from warmfront.dialects.chains import Chains
+from warmfront.durations import DAY
 from warmfront.ledger import Ledger, default_ledger
 from warmfront.ledger.reading import Follower
 from warmfront.ledger.secret import load_secret
@@ -31,7 +32,7 @@ log = logging.getLogger(__name__)
 
 Clock = Callable[[], float]
 
-_RESUMED_SECONDS = 86_400
+_RESUMED_SECONDS = DAY
 _MOST_RESUMED_ROWS = 200_000
 _SHARED_INTERVAL = 0.05
 """Seconds between writes, and between reads, on a shared ledger: another process may get the very next turn."""
