@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from warmfront.durations import HOUR
+
 Count = Annotated[int, Meta(ge=1)]
 KVType = Literal["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
 
@@ -24,6 +26,6 @@ class EngineSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     folder: str | None = None
     """Where the `kv` folder of saved entries is made. By default warmfront's data folder."""
     quota_gb: Annotated[float, Meta(gt=0)] = 10.0
-    max_age: Count = 3600
+    max_age: Count = HOUR
     """Seconds for which a prompt without markers is kept."""
     keep_off_disk: bool = False

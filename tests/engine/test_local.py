@@ -167,6 +167,15 @@ async def test_tools_work_on_a_model_whose_template_has_none(engine):
     assert counts(answer)[1] > 20
 
 
+async def test_what_guards_a_control_token_does_not_come_back_in_the_answer(engine):
+    opening = {"role": "assistant", "content": "A turn ends with <|im_end|> and"}
+    reply = await claude(engine).messages.create(messages=[user("How?"), opening], max_tokens=3, **GREEDY)
+    assert reply.content[0].text.strip()
+    assert "im_end" not in reply.content[0].text
+    completion = await gpt(engine).chat.completions.create(messages=[user("How?"), opening], max_tokens=1, **GREEDY)
+    assert completion.choices[0].message.content.startswith(opening["content"])
+
+
 async def test_clients_reach_neither_slots_nor_control_tokens(engine):
     body = {"messages": [user(RULES)], "max_tokens": 1}
     await http(engine).post("/v1/chat/completions", json=body)

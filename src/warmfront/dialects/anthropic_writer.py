@@ -9,16 +9,6 @@ from warmfront.cache.usage import Usage
 
 Event = dict[str, Any]
 
-_ERROR_TYPES = {
-    400: "invalid_request_error",
-    401: "authentication_error",
-    403: "permission_error",
-    404: "not_found_error",
-    413: "request_too_large",
-    429: "rate_limit_error",
-    529: "overloaded_error",
-}
-
 
 class MessageWriter:
     """Tell it the reply as it is generated. Each step returns its events, and `message` is their sum."""
@@ -101,11 +91,6 @@ def usage_body(usage: Usage) -> dict[str, Any]:
         "output_tokens": usage.output,
         "service_tier": "standard",
     }
-
-
-def error_body(status: int, message: str) -> Event:
-    """The body of an error response, which is also the event that breaks off a stream."""
-    return {"type": "error", "error": {"type": _ERROR_TYPES.get(status, "api_error"), "message": message}}
 
 
 def as_sse(events: Iterable[Event]) -> bytes:

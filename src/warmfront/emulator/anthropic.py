@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from warmfront.dialects.anthropic_writer import Event, MessageWriter, as_sse, error_body
+from warmfront.dialects.anthropic_writer import Event, MessageWriter, as_sse
 from warmfront.dialects.parts import member
 from warmfront.emulator import anthropic_refusals, compatible
 from warmfront.emulator.answers import Question, Tool
@@ -58,9 +58,6 @@ class Messages(Api):
     def stream(self, reply: Reply) -> Iterator[bytes]:
         start, *events = self._write(reply)[1]
         return (as_sse([event]) for event in (start, {"type": "ping"}, *events))
-
-    def error(self, refusal: RefusedError) -> Json:
-        return error_body(refusal.status, refusal.message)
 
     def unknown_model(self, asked: Asked) -> RefusedError:
         return RefusedError(f"model: {asked.model}", 404)

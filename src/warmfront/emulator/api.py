@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from warmfront.cache.call import Call
 from warmfront.cache.usage import Usage
+from warmfront.dialects import DIALECTS
 from warmfront.dialects.parts import member
 from warmfront.emulator.answers import Answer, Question
 
@@ -92,8 +93,8 @@ class Api(ABC):
     def counted(self, tokens: int) -> Json:
         return {"input_tokens": tokens}
 
-    @abstractmethod
-    def error(self, refusal: RefusedError) -> Json: ...
+    def error(self, refusal: RefusedError) -> Json:
+        return msgspec.json.decode(DIALECTS[self.dialect].error_body(refusal.status, refusal.message), type=Json)
 
     @abstractmethod
     def unknown_model(self, asked: Asked) -> RefusedError: ...

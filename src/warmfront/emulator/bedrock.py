@@ -13,7 +13,6 @@ from warmfront.emulator.answers import Question, Tool
 from warmfront.emulator.anthropic import Messages
 from warmfront.emulator.api import Api, Asked, Json, RefusedError, Reply, count_in, last_words, objects
 
-_ERROR_TYPES = {403: "AccessDeniedException", 404: "ResourceNotFoundException"}
 _BEFORE_CLAUDE_4_5 = re.compile(r"claude-(3-.*|4-.*|\w+-4(-[01])?)")
 _UP_TO_CLAUDE_4_6 = re.compile(r"claude-(3-.*|4-.*|\w+-4(-[0-6])?)")
 
@@ -26,16 +25,13 @@ class _Bedrock(Api):
         asked.provider, asked.model = "bedrock", asked.path.removeprefix("/model/").rpartition("/")[0]
         asked.stream = asked.path.endswith("-stream")
 
-    def error(self, refusal: RefusedError) -> Json:
-        return {"message": refusal.message}
-
     def unknown_model(self, asked: Asked) -> RefusedError:
         return RefusedError("The provided model identifier is invalid.")
 
     def headers(self, token: str, outcome: Reply | RefusedError) -> dict[str, str]:
         headers = {"x-amzn-requestid": token}
         if isinstance(outcome, RefusedError):
-            headers["x-amzn-errortype"] = _ERROR_TYPES.get(outcome.status, "ValidationException")
+            headers["x-amzn-errortype"] = self.error(outcome)["__type"]
         return headers
 
 

@@ -14,13 +14,13 @@ from msgspec.structs import replace
 from warmfront.bounded import trim
 from warmfront.cache.call import Call
 from warmfront.cache.usage import Usage
+from warmfront.durations import HOUR
 from warmfront.emulator.api import Api, Asked, Json, RefusedError, objects
 from warmfront.emulator.google import ROOT, field, provider_of, unknown_model
 from warmfront.emulator.host import Host
 
 PATHS = re.compile(rf"{ROOT}/cachedContents(/[^/]+)?")
 
-_HOUR = 3600
 _MOST_OBJECTS = 1000
 _HEAD = ("systemInstruction", "tools", "toolConfig")
 _TTL = re.compile(r"\d{1,9}(\.\d{1,9})?s")
@@ -100,7 +100,7 @@ class CacheObjects:
     def _keep_until(self, kept: _Object, expires: float, asked: Asked) -> None:
         rates = self._host.catalog.rates(kept.call)
         if rates and rates.storage:
-            self._host.bill.cost.fees += kept.tokens * rates.storage * (expires - kept.expires) / _HOUR
+            self._host.bill.cost.fees += kept.tokens * rates.storage * (expires - kept.expires) / HOUR
         kept.updated, kept.expires = asked.time, expires
 
 
@@ -109,7 +109,7 @@ def _is_open(kept: _Object, asked: Asked) -> bool:
 
 
 def _expiry(asked: Asked) -> float:
-    moment, ttl = field(asked.body, "expireTime"), str(asked.body.get("ttl") or f"{_HOUR}s")
+    moment, ttl = field(asked.body, "expireTime"), str(asked.body.get("ttl") or f"{HOUR}s")
     if moment is None:
         if not _TTL.fullmatch(ttl):
             raise RefusedError("Invalid value at 'cached_content.ttl': a duration is a number of seconds and 's'.")

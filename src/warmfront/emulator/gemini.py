@@ -10,8 +10,8 @@ from warmfront.emulator.answers import Question, Tool
 from warmfront.emulator.api import Api, Asked, Json, RefusedError, Reply, count_in, data_event, last_words, objects
 from warmfront.emulator.cache_objects import CacheObjects
 from warmfront.emulator.google import ROOT, field, provider_of, unknown_model
+from warmfront.emulator.host import Host
 
-_STATUSES = {403: "PERMISSION_DENIED", 404: "NOT_FOUND"}
 _MARKERS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
 _OTHERS_OPTIONS = ("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "stream_options")
 _MODEL = rf"{ROOT}(/publishers/google)?/models/[^/:]+"
@@ -25,8 +25,8 @@ class GenerateContent(Api):
         "Method doesn't allow unregistered callers. Please use an API key to call this API.", 403
     )
 
-    def __init__(self, cache_objects: CacheObjects) -> None:
-        self._cache_objects = cache_objects
+    def __init__(self, host: Host) -> None:
+        self.cache_objects = CacheObjects(host)
 
     def identify(self, asked: Asked) -> None:
         asked.provider = provider_of(asked.path)
@@ -49,7 +49,7 @@ class GenerateContent(Api):
             raise RefusedError(f'Invalid JSON payload received. Unknown name "{unknown[0]}": Cannot find field.')
 
     def whole_request(self, asked: Asked) -> Json:
-        return self._cache_objects.open_with(asked) if field(asked.body, "cachedContent") else asked.body
+        return self.cache_objects.open_with(asked) if field(asked.body, "cachedContent") else asked.body
 
     def question(self, body: Json) -> Question:
         calling = field(field(body, "toolConfig"), "functionCallingConfig")
@@ -82,10 +82,6 @@ class GenerateContent(Api):
 
     def counted(self, tokens: int) -> Json:
         return {"totalTokens": tokens}
-
-    def error(self, refusal: RefusedError) -> Json:
-        status = _STATUSES.get(refusal.status, "INVALID_ARGUMENT")
-        return {"error": {"code": refusal.status, "message": refusal.message, "status": status}}
 
     def unknown_model(self, asked: Asked) -> RefusedError:
         return unknown_model(asked.model, "generateContent")

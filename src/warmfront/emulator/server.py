@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import Catalog
+from warmfront.durations import DAY
 from warmfront.emulator import cache_objects
 from warmfront.emulator.anthropic import Messages
 from warmfront.emulator.api import Api, Asked, Json, RefusedError, Reply, new_token
@@ -23,7 +24,7 @@ from warmfront.emulator.openai_chat import Chat
 from warmfront.emulator.openai_responses import Responses
 
 LARGEST_BODY = 32 * 2**20
-_LONGEST_SKIP = 366 * 86_400
+_LONGEST_SKIP = 366 * DAY
 _BASE_URLS = {
     "ANTHROPIC_BASE_URL": "",
     "ANTHROPIC_BEDROCK_BASE_URL": "",
@@ -50,6 +51,10 @@ class Received(Struct):
 
 class _Skip(Struct, forbid_unknown_fields=True):
     advance: Annotated[float, Meta(ge=0, le=_LONGEST_SKIP)]
+
+
+def apis(host: Host) -> list[Api]:
+    return [Messages(), Chat(), Responses(), GenerateContent(host), Converse(), InvokeModel()]
 
 
 class Emulator:
@@ -83,9 +88,7 @@ class Emulator:
         self.app.router.add_post("/emulator/clock", self._move_clock)
         self.app.router.add_route("*", "/{path:.*}", self._serve)
         self._host = Host(catalog or Catalog(), aliases)
-        self._cache_objects = cache_objects.CacheObjects(self._host)
-        self._gemini = GenerateContent(self._cache_objects)
-        self._apis: list[Api] = [Messages(), Chat(), Responses(), self._gemini, Converse(), InvokeModel()]
+        self._apis = apis(self._host)
         self._workspaces = {key: name for name, keys in (workspaces or {}).items() for key in keys}
         self._keep = keep
         self._port = port
@@ -135,8 +138,8 @@ class Emulator:
             if api is None:
                 raise RefusedError(f"The emulator has nothing at {request.method} {request.path}.", 404)
             asked = self._asked(api, request, body)
-            if cache_objects.PATHS.fullmatch(request.path):
-                return _json(self._cache_objects.serve(api, request.method, asked))
+            if isinstance(api, GenerateContent) and cache_objects.PATHS.fullmatch(request.path):
+                return _json(api.cache_objects.serve(api, request.method, asked))
             if not api.generates.fullmatch(request.path):
                 return _json(api.counted(self._host.count(api, asked)))
             reply = self._host.begin(api, asked)
@@ -159,7 +162,7 @@ class Emulator:
 
     def _api_at(self, request: web.Request) -> Api | None:
         if cache_objects.PATHS.fullmatch(request.path):
-            return self._gemini
+            return next(api for api in self._apis if isinstance(api, GenerateContent))
         for api in self._apis if request.method == "POST" else ():
             if api.generates.fullmatch(request.path) or (api.counts and api.counts.fullmatch(request.path)):
                 return api

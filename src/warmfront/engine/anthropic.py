@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from warmfront.dialects import DIALECTS
 from warmfront.dialects.anthropic import ATTRIBUTION
-from warmfront.dialects.anthropic_writer import Event, MessageWriter, as_sse, error_body
+from warmfront.dialects.anthropic_writer import Event, MessageWriter, as_sse
 from warmfront.engine.chat import Chat, Text, given, marker_lifetime, not_text, tool_call
 from warmfront.engine.errors import RequestError
 from warmfront.engine.kv_cache import Turn
@@ -131,7 +132,7 @@ class Messages:
         return as_sse(events) if self.streams else msgspec.json.encode(self._writer.message)
 
     def error_event(self, error: RequestError) -> bytes:
-        return as_sse([error_body(error.status, str(error))])
+        return b"event: error\ndata: %s\n\n" % DIALECTS["anthropic"].error_body(error.status, str(error))
 
     def _events(self, delta: Json) -> list[Event]:
         events = []

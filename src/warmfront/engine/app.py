@@ -8,7 +8,9 @@ import msgspec
 from aiohttp import web
 
 from warmfront.dialects import DIALECTS
+from warmfront.durations import MINUTE
 from warmfront.engine.anthropic import Messages
+from warmfront.engine.control_tokens import without_joiners
 from warmfront.engine.errors import RequestError
 from warmfront.engine.kv_cache import KVCache, Turn
 from warmfront.engine.llama import Json, Llama
@@ -17,7 +19,7 @@ from warmfront.engine.tokenizing import Tokenizer
 
 OWNER_HEADER = "x-warmfront-owner"
 RETENTION_HEADER = "x-warmfront-retention"
-STALL_SECONDS = 60
+STALL_SECONDS = MINUTE
 """A client that stops reading for this long loses its slot."""
 MOST_BYTES_PER_TOKEN = 128
 """A body that is larger than this for each token of the context is refused without being tokenized."""
@@ -105,6 +107,7 @@ class Endpoints:
     async def _generate(
         self, exchange: Exchange, body: Json, turn: Turn, send: Callable[[bytes], Awaitable[None]]
     ) -> None:
+        has_joiners = self._tokenizer.adds_joiners(exchange.chat)
         async with (
             self._cache.slot_for(turn) as slot,
             aclosing(self._llama.generate(slot, body, stream=exchange.engine_streams)) as chunks,
@@ -113,7 +116,7 @@ class Endpoints:
                 if timings := chunk.get("timings"):
                     turn.reused(timings["cache_n"])
                     turn.answered = True
-                await send(exchange.feed(chunk, turn))
+                await send(exchange.feed(without_joiners(chunk) if has_joiners else chunk, turn))
                 if exchange.is_over and turn.answered:
                     break
 

@@ -22,6 +22,7 @@ from blake3 import blake3
 from msgspec import Struct
 from xxhash import xxh3_128
 
+from warmfront.durations import MINUTE
 from warmfront.engine.prefixes import Mark, Tokens, common_length, starts_with
 from warmfront.errors import InputError
 from warmfront.private import open_private
@@ -169,7 +170,7 @@ class Store:
         # Each turn of a conversation is read once, by the next. Only further reads show a prefix that many share.
         saved = len(entry.tokens) * max(entry.reads, 1) - max(stand_ins, default=0)
         idle = max(self._clock() - (entry.expires - entry.lifetime), 0)
-        return entry.marked and saved > 0, saved / entry.size / (idle + 60)
+        return entry.marked and saved > 0, saved / entry.size / (idle + MINUTE)
 
     def _write(self, entry: Entry) -> None:
         record = msgspec.msgpack.encode(entry)

@@ -27,6 +27,10 @@ class Tokenizer:
         """What the engine is sent."""
         return self._for_engine(chat.body())
 
+    def adds_joiners(self, chat: Chat) -> bool:
+        body = chat.body()
+        return bool(self._control_tokens.as_text(body) != body)
+
     async def tokens(self, body: Json) -> Tokens:
         return await self._llama.tokenize(await self._llama.render(body))
 
