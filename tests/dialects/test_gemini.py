@@ -125,3 +125,10 @@ def test_each_step_of_a_cache_object_is_read(method, path, body, reply, step):
     assert call.cache_object == CacheObject("cachedContents/abc", *step)
     assert call.model == ("gemini-3.8-flash" if reply else "")
     assert dialect_at(path, "GET") is None
+
+
+@pytest.mark.parametrize("piece", [None, 7, 150])
+def test_a_stream_that_breaks_off_keeps_its_last_whole_totals(piece):
+    events = [{"usageMetadata": {"promptTokenCount": 50, "candidatesTokenCount": count}} for count in range(1, 9)]
+    call = metered(STREAM, samples.as_sse(*events)[:-9], content_type="text/event-stream", piece=piece)
+    assert (counts(call), call.usage.output_complete) == ((50, 0, 0, 7), False)

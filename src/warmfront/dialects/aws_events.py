@@ -21,6 +21,10 @@ class FrameBuffer:
         self._held = bytearray()
         self._lost = False
 
+    def is_one_frame(self, chunk: bytes) -> bool:
+        """If so, and its payload is of no interest, it need not be fed."""
+        return not self._held and int.from_bytes(chunk[:4]) == len(chunk)
+
     def feed(self, chunk: bytes) -> list[bytearray]:
         """The payloads of the frames that `chunk` completes."""
         if self._lost:

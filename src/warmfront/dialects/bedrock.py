@@ -12,7 +12,7 @@ from warmfront.cache.plan import Plan
 from warmfront.cache.prompt import Kind, Prompt, Role
 from warmfront.cache.rules import Rules
 from warmfront.dialects.anthropic import AnthropicMessages
-from warmfront.dialects.base import ODD_MARKER, Dialect, Request
+from warmfront.dialects.base import NO_HEADERS, ODD_MARKER, Dialect, Request
 from warmfront.dialects.bedrock_reply import ConverseMeter, InvokeMeter
 from warmfront.dialects.canonical import medium_of
 from warmfront.dialects.chains import Chains, Part, UnreadableError
@@ -28,6 +28,7 @@ _KINDS: dict[str, Kind] = {
     "toolResult": "tool_result",
     "reasoningContent": "thinking",
 }
+_CLAUDE_WITH_MESSAGES = re.compile(r"anthropic\.claude-(?!v\d|instant)")
 _DEFAULTS: tuple[Any, ...] = ({"auto": {}}, {"type": "disabled"})
 _ERROR_TYPES = {
     401: "UnrecognizedClientException",
@@ -85,15 +86,8 @@ class BedrockInvoke(_Bedrock):
     meter = InvokeMeter
 
     def _parse(self, body: bytes, chains: Chains, path: str, headers: Mapping[str, str]) -> Request:
-        model, members = self._model_in(path) or "", _decode_invocation(body)
-        if "messages" not in members:
-            request = Request(body=body, members=members, model=model, note="is not a list of messages")
-        elif "anthropic_version" in members:
-            request = AnthropicMessages().parse(body, chains)
-        elif "schemaVersion" in members or "inferenceConfig" in members or ".nova" in model:
-            request = _parse_converse(body, chains, model)
-        else:
-            request = OpenAIChat().parse(body, chains)
+        model = self._model_in(path) or ""
+        request = _parse_invocation(body, chains, model)
         request.model, request.stream, request.omits_usage = model, _streams(path), False
         return request
 
@@ -105,6 +99,19 @@ class BedrockInvoke(_Bedrock):
 
 def _streams(path: str) -> bool:
     return path.rstrip("/").endswith("-stream")
+
+
+def _parse_invocation(body: bytes, chains: Chains, model: str) -> Request:
+    if _CLAUDE_WITH_MESSAGES.search(model):  # Finding the format in the body means reading that twice.
+        return AnthropicMessages()._parse(body, chains, "", NO_HEADERS)
+    members = _decode_invocation(body)
+    if "messages" not in members:
+        return Request(body=body, members=members, model=model, note="is not a list of messages")
+    if "anthropic_version" in members:
+        return AnthropicMessages()._parse(body, chains, "", NO_HEADERS)
+    if "schemaVersion" in members or "inferenceConfig" in members or ".nova" in model:
+        return _parse_converse(body, chains, model)
+    return OpenAIChat()._parse(body, chains, "", NO_HEADERS)
 
 
 def _parse_converse(body: bytes, chains: Chains, model: str, *, stream: bool = False) -> Request:

@@ -1,8 +1,9 @@
 """Amazon Bedrock: replies."""
 
+from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Struct, field
@@ -79,6 +80,9 @@ _decode_chunk = msgspec.json.Decoder(_Chunk).decode
 
 
 class _BedrockMeter(Meter):
+    text_sign: ClassVar[bytes]
+    """What shows at a glance that an event is only a piece of the answer, as most are."""
+
     def __init__(self, call: Call, content_type: str, headers: Mapping[str, str] = NO_HEADERS) -> None:
         super().__init__(call, content_type, headers)
         self._frames = FrameBuffer() if "amazon.eventstream" in content_type else None
@@ -87,9 +91,10 @@ class _BedrockMeter(Meter):
     def feed(self, chunk: bytes) -> bytes:
         if self._frames is None:
             return super().feed(chunk)
-        for payload in self._frames.feed(chunk):
-            if self._matters(event := self._unwrap(payload)):
-                self.take(event)
+        if not (self.text_sign in chunk and self._frames.is_one_frame(chunk)):
+            for payload in self._frames.feed(chunk):
+                if self.text_sign not in payload and self._matters(event := self._unwrap(payload)):
+                    self.take(event)
         return chunk
 
     def _unwrap(self, payload: bytearray) -> bytes | bytearray:
@@ -98,6 +103,7 @@ class _BedrockMeter(Meter):
 
 class ConverseMeter(_BedrockMeter):
     needles = (b'Tokens"', b'"stopReason"', _SERVER_TOOL)
+    text_sign = b'"delta":{'
 
     _tier: str | None = None
     _summed = False
@@ -125,6 +131,7 @@ class InvokeMeter(_BedrockMeter):
     """The reply is in the model's own format. For one that is not known here, Bedrock's own counts are taken."""
 
     needles = (b'_tokens"', b'Tokens"', b'TokenCount"', b'"stopReason"', b'_reason":"')
+    text_sign = b'"bytes":"' + b64encode(b'{"type":"content_block_delta",')
 
     _native: Meter | None = None
 

@@ -6,7 +6,7 @@ Google takes every field name in camel case or with underscores, and a single va
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypedDict
 
 import msgspec
 from msgspec import Raw
@@ -46,6 +46,25 @@ _GENERATION_SETTINGS = ("thinkingConfig", "responseSchema", "responseJsonSchema"
 _UNDERSCORED = re.compile(r"_([a-z])")
 
 
+class _Body(TypedDict, total=False):
+    model: Raw
+    tools: Raw
+    contents: list[Raw] | dict[str, Raw] | None
+    systemInstruction: Raw
+    system_instruction: Raw
+    cachedContent: Raw
+    cached_content: Raw
+    generationConfig: Raw
+    generation_config: Raw
+    toolConfig: Raw
+    tool_config: Raw
+    cacheControl: Raw
+    cache_control: Raw
+
+
+_decode = msgspec.json.Decoder(_Body).decode
+
+
 class _Google(Dialect):
     def error_body(self, status: int, message: str) -> bytes:
         word = _STATUSES.get(status, "INTERNAL" if status >= 500 else "INVALID_ARGUMENT")
@@ -61,7 +80,7 @@ class Gemini(_Google):
     meter = GeminiMeter
 
     def _parse(self, body: bytes, chains: Chains, path: str, headers: Mapping[str, str]) -> Request:
-        members = {_camel(name): view for name, view in members_of(body).items()}
+        members: dict[str, Any] = {_camel(name): view for name, view in _decode(body).items()}
         model = self._model_in(path) or _model_of(members)
         request = Request(body=body, members=members, model=model, stream="streamGenerateContent" in path)
         if used := decoded(members.get("cachedContent")):
@@ -70,7 +89,7 @@ class Gemini(_Google):
         tools = _listed(members.get("tools"))
         chain = chains.extend(chains.start(self.name), "tools", tools, _split_tool)
         chain = chains.extend(chain, "systemInstruction", _listed(members.get("systemInstruction")), _split_system)
-        chain = chains.extend(chain, "contents", _listed(members.get("contents")), _split_content)
+        chain = chains.extend(chain, "contents", _contents(members.get("contents")), _split_content)
         if chain.tail is None:
             raise UnreadableError("the request has no contents")
         generation = _normal(decoded(members.get("generationConfig")))
@@ -114,6 +133,10 @@ class DeleteCacheObject(_CacheObjects):
 
 def _model_of(members: Mapping[str, Raw]) -> str:
     return str(decoded(members.get("model")) or "").rpartition("/")[2]
+
+
+def _contents(contents: list[Raw] | dict[str, Raw] | None) -> list[Raw] | None:
+    return [Raw(msgspec.json.encode(contents))] if isinstance(contents, dict) else contents
 
 
 def _listed(view: Raw | None) -> list[Raw]:

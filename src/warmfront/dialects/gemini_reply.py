@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from warmfront.cache.rules import base_name
 from warmfront.cache.usage import Usage
+from warmfront.dialects import sse
 from warmfront.dialects.meter import Count, Meter, tier_of
 from warmfront.dialects.parts import member
 
@@ -19,6 +20,7 @@ from warmfront.dialects.parts import member
 _AUDIO, _IMAGE = ("AUDIO", 4), ("IMAGE", 2)
 _TRAFFIC_TIERS = {"ON_DEMAND_PRIORITY": "priority", "ON_DEMAND_FLEX": "flex", "ON_DEMAND_OFFPEAK": "offpeak"}
 _STOPS = {"STOP": "end_turn", "MAX_TOKENS": "max_tokens", "1": "end_turn", "2": "max_tokens"}
+_TOTALS = b'"promptTokenCount"'
 _LIST_START = re.compile(rb"\s*\[")
 _BETWEEN_ITEMS = re.compile(r"[\s,\[]*")
 
@@ -106,11 +108,21 @@ _decode_cached_content = msgspec.json.Decoder(_CachedContent, strict=False).deco
 
 
 class GeminiMeter(Meter):
-    needles = (b'TokenCount"', b'"finishReason"', b'"functionCall"', b'SearchQueries"')
+    """Every event of a stream restates the running totals, so only the last of them is decoded for that."""
 
+    needles = (b'"finishReason"', b'"functionCall"', b'SearchQueries"')
+
+    _unread = (b"", b"")
+    """The last two pieces with totals in them, as a stream can break off within the last."""
     _reported: GeminiUsage | None = None
     _calls_tool = False
     _queries: frozenset[str] = frozenset()
+
+    def _scan(self, events: bytes) -> bytes:
+        shown = super()._scan(events)
+        if _TOTALS in events:
+            self._unread = (self._unread[1], events)
+        return shown
 
     def _read(self, document: bytes | bytearray) -> bool:
         if _LIST_START.match(document):
@@ -144,11 +156,14 @@ class GeminiMeter(Meter):
                 call.stop = "tool_use" if self._calls_tool and stop == "end_turn" else stop
         if member(response.prompt_feedback, "blockReason"):
             call.stop = "refusal"
-        # Each chunk restates the running totals, except on Vertex, where only the last has any.
+        # On Vertex only the last chunk has any counts.
         if (counts := response.usage_metadata) and (counts.prompt_token_count or counts.candidates_token_count):
-            self._reported = counts
+            self._reported, self._unread = counts, (b"", b"")
 
     def _usage(self) -> Usage | None:
+        for event in reversed(sse.split(b"".join(self._unread))):
+            if any(self._unread) and _TOTALS in event:
+                self.take(sse.data_of(event))
         usage = self._reported.to_usage() if self._reported else None
         if usage:
             usage.output_complete = self.call.stop is not None
