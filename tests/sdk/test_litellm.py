@@ -1,53 +1,30 @@
 """The config in docs/litellm.md, with real LiteLLM before the gateway and the emulator."""
 
 import asyncio
-import os
 import re
-import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 import warmfront
 from tests.sdk.clients import asks_chat, asks_claude, called, chat, claude, gpt
-from tests.services.llama import FOLDER, free_port, wait_until_healthy
+from tests.services.litellm import MASTER_KEY, litellm_proxy
+from tests.services.llama import free_port
 from warmfront.emulator.answers import TEXT
 
 pytestmark = pytest.mark.services
 
-LITELLM = FOLDER / "litellm/bin/litellm"
 PAGE = Path(__file__).parents[2] / "docs/litellm.md"
-MASTER_KEY = "sk-made-up-for-this-test"
 MODELS = {"support": "claude-sonnet-4-6", "drafts": "gpt-4.1", "search": "gemini-2.5-flash"}
-KEPT_LOCAL = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
 
 
 @pytest.fixture
 async def litellm(gateway, upstream, tmp_path):
-    if not LITELLM.exists():
-        pytest.fail("LiteLLM is not installed: run `make test-services`")
     config = re.search(r"```yaml\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
-    (tmp_path / "litellm.yaml").write_text(config.replace("http://127.0.0.1:8484", gateway.url))
-    port = free_port()
-    environment = {
-        **os.environ,
-        **{f"LITELLM_LOCAL_{name}": "True" for name in KEPT_LOCAL},
-        **{f"{name}_API_KEY": "ann" for name in ("ANTHROPIC", "OPENAI", "GEMINI")},
-        # Whatever else it may want from the internet goes to a server of the test's.
-        "HTTP_PROXY": upstream.url,
-        "HTTPS_PROXY": upstream.url,
-        "NO_PROXY": "127.0.0.1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "LITELLM_MASTER_KEY": MASTER_KEY,
-    }
-    command = [LITELLM, "--config", "litellm.yaml", "--host", "127.0.0.1", "--port", str(port), "--telemetry", "False"]
-    process = await asyncio.to_thread(subprocess.Popen, command, cwd=tmp_path, env=environment)
-    try:
-        await asyncio.to_thread(wait_until_healthy, f"http://127.0.0.1:{port}/health/liveliness", process)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        process.kill()
-        process.wait()
+    proxy = litellm_proxy(config.replace("http://127.0.0.1:8484", gateway.url), tmp_path, free_port(), upstream.url)
+    with ExitStack() as stack:
+        yield await asyncio.to_thread(stack.enter_context, proxy)
 
 
 async def test_aliases_and_tenants_reach_the_gateway_and_the_cache_is_read(litellm, gateway, emulator, recorded):

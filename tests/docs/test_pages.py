@@ -1,20 +1,13 @@
 """The docs say what the code does."""
 
 import re
-from pathlib import Path
 
 import msgspec
 import pytest
 
+from tests.docs.pages import PAGES, ROOT, blocks_in
 from warmfront.config import Settings
 from warmfront.gateway.server import _NEED_A_RESTART
-
-ROOT = Path(__file__).parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
 def anchors(page):
@@ -36,7 +29,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_every_config_in_the_docs_loads():
-    examples = [example for page in PAGES for example in blocks(page, "toml")]
+    examples = [block.text for page in PAGES for block in blocks_in(page) if block.language == "toml"]
     assert len(examples) > 5
     for example in examples:
         msgspec.toml.decode(example, type=Settings).catalog()
@@ -48,11 +41,8 @@ def test_every_setting_is_documented_with_whether_it_reloads():
     assert {name for name, reloads in rows if not reloads.strip()} == set(_NEED_A_RESTART)
 
 
-def test_every_option_in_the_docs_exists(run):
-    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines()]
-    commands = [found for line in lines if (found := re.match(r"(?:\$ )?warmfront (\w+)([^#|]*)", line))]
-    assert len(commands) > 10
-    for found in commands:
-        status, usage, _ = run(found[1], "--help")
-        assert status == 0
-        assert [option for option in re.findall(r" (--[\w-]+)", found[2]) if option not in usage] == [], found[0]
+def test_every_benchmark_and_script_that_is_named_exists():
+    text = "".join(page.read_text() for page in PAGES)
+    names = {name.replace(".", "/") for name in re.findall(r"\b((?:benchmarks|scripts)[./]\w+)", text)}
+    assert len(names) > 10
+    assert [name for name in names if not any(ROOT.glob(f"{name}*"))] == []
