@@ -14,6 +14,7 @@ from warmfront.analysis.advice.fixes import rank_fixes
 from warmfront.analysis.bill import Totals
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import Catalog
+from warmfront.figures import counted
 from warmfront.monitor.board import Board
 from warmfront.monitor.figures import Stream
 from warmfront.monitor.incidents import Incident
@@ -24,7 +25,6 @@ from warmfront.monitor.recent import warm_prefixes
 from warmfront.monitor.rendering import render
 from warmfront.monitor.tally import SPANS, Tally
 from warmfront.report import misses, tables
-from warmfront.report.figures import counted
 from warmfront.report.model import Fix
 
 _FILTERS = ("range", "tenant", "model", "prompt")

@@ -10,10 +10,10 @@ from msgspec.structs import asdict, replace
 
 from warmfront.analysis.bill import Totals
 from warmfront.cache.catalog import DATA_AS_OF
+from warmfront.figures import counted
 from warmfront.monitor.figures import OTHER_PROMPTS, OTHERS, Figures, Stream
 from warmfront.monitor.tally import Span, Tally
 from warmfront.report import effects, notes, pictures, tables
-from warmfront.report.figures import counted
 from warmfront.report.model import Cause, Grouping, NotBilled, Note, Report, Table, Unpriced, WholeCost
 from warmfront.report.tables import head_name, tidy
 

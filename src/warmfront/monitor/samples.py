@@ -6,9 +6,9 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
+from warmfront.figures import counted, dollars, duration
 from warmfront.monitor.prompts import HEAD_CHANGES
 from warmfront.monitor.reader import Seen
-from warmfront.report.figures import counted, dollars, duration
 from warmfront.report.wording import CAUSES
 
 

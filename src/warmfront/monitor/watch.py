@@ -13,12 +13,12 @@ from warmfront.cache.call import Call
 from warmfront.cache.catalog import Catalog
 from warmfront.cache.usage import Usage
 from warmfront.durations import HOUR, MINUTE
+from warmfront.figures import percent, quantity
 from warmfront.monitor.figures import Stream
 from warmfront.monitor.incidents import Incidents, Kind, alert_on
 from warmfront.monitor.prompts import HEAD_CHANGES
 from warmfront.monitor.reader import Seen
 from warmfront.monitor.samples import Sample, explain, sample_of
-from warmfront.report.figures import percent, quantity
 
 _LOW_ALARM = 10
 """Each `_ALARM` is the score at which an alert fires. A call moves a score by 1 at most, before any weight."""
