@@ -10,6 +10,7 @@ from tests.builders import START, prose
 from tests.monitor.traffic import ask, shown
 from tests.report.logs import any_call
 from tests.report.test_page import MARKUP, OFF_THE_NETWORK
+from warmfront.config import TenantSettings
 from warmfront.runtime.callers import CALL_HEADER
 
 
@@ -48,6 +49,20 @@ async def test_a_head_that_is_edited_once_becomes_a_prompt_of_its_own(serve, emu
     for topic in ("first", "other"):
         await ask(served, clock, 4, manual=prose(3000, topic))
     assert len(re.findall(r'<option value="[0-9a-f]{8}"', await shown(served, "8 calls<"))) == 2
+
+
+@pytest.mark.parametrize("tenants", [{}, {"acme": TenantSettings(key_env="KEY")}])
+def test_the_welcome_says_which_key_to_use(watched, tenants):
+    watched.start(tenants=tenants)
+    page = watched.page()
+    assert ("gateway key" in page, "x-warmfront-tenant" in page) == (bool(tenants), not tenants)
+
+
+async def test_a_miss_names_its_cause_once(serve, emulator, clock):
+    served = await serve(emulator.url, observe=True)
+    await ask(served, clock, 3, marker=None)
+    page = await shown(served, "3 calls<")
+    assert re.search(r'<a href="\?call=[^"]*">No marker[^:<]*</a>', page)
 
 
 async def test_an_unknown_range_is_refused(serve, upstream):

@@ -45,4 +45,5 @@ def _create(path: Path) -> None:
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
         draft.write(secrets.token_hex(32) + "\n")
         draft.flush()
+        os.fsync(draft.fileno())  # A ledger that outlived its secret in a power cut could not be used again.
         os.link(draft.name, path)

@@ -14,6 +14,8 @@ from warmfront.monitor.workers import Workers
 class Board(Struct, kw_only=True):
     now: float
     catalog: Catalog
+    has_keys: bool
+    """Callers need a gateway key."""
     tally: Tally
     counters: Counters
     recent: Recent

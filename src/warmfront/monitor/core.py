@@ -34,6 +34,7 @@ class Monitor:
     def __init__(self, start: Start, clock: Callable[[], float] = time.time) -> None:
         self._clock = clock
         self._catalog = start.settings.catalog()
+        self._has_keys = any(tenant.key_env for tenant in start.settings.tenants.values())
         self._ledger = Ledger(start.ledger)
         self._notices = Notices()
         self._announcer = Announcer(self._ledger, webhook_of(start.settings), clock)
@@ -86,6 +87,7 @@ class Monitor:
         return Board(
             now=self._clock(),
             catalog=self._catalog,
+            has_keys=self._has_keys,
             tally=self._following.state.tally,
             counters=self._following.counters,
             recent=self._following.recent,

@@ -106,7 +106,7 @@ def _for_the_operator(board: Board, choice: Choice, missed: list[Seen]) -> dict[
 
     latest = (pair for pair in reversed(board.recent.latest.items()) if choice.holds(pair[0]))
     warm = [prefix for pair in latest for prefix in warm_prefixes(board.cache, *pair, board.now)]
-    recent_misses = (misses.listed(miss) for seen in reversed(missed) for miss in seen.misses)
+    recent_misses = ((seen.stream, misses.listed(miss)) for seen in reversed(missed) for miss in seen.misses)
     return {
         "firing": list(filter(concerns, board.incidents.open.values())),
         "ended": list(filter(concerns, board.incidents.ended)),

@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from warmfront.monitor.live_report import prompt_name
 from warmfront.monitor.messages import Ask, Reply
+from warmfront.monitor.samples import describe
 from warmfront.monitor.tally import SPANS
 from warmfront.report import page, tables
 
@@ -41,6 +42,7 @@ def _templates() -> Environment:
         "script": _script(),
         "show_text": False,
         "spans": SPANS,
+        "describe_miss": describe,
         "moment": tables.moment,
         "prompt_name": prompt_name,
     }

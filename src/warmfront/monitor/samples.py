@@ -1,4 +1,4 @@
-"""What an alert keeps of the calls that raised it, and how it explains them."""
+"""What an alert keeps of the calls that raised it, and how their misses are put into words."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -38,6 +38,14 @@ def sample_of(seen: Seen) -> Sample:
     return Sample(*known, missed, cost, first.cause, first.where, first.detail)
 
 
+def describe(cause: str, detail: str) -> str:
+    return detail[:1].upper() + detail[1:] if _restates(cause, detail) else f"{CAUSES[cause]}: {detail}"
+
+
+def _restates(cause: str, detail: str) -> bool:
+    return detail.startswith(CAUSES[cause].lower())
+
+
 def explain(samples: Sequence[Sample]) -> tuple[Sample, str]:
     """The latest call with the cause that lost most, and how often that cause occurs."""
     lost: Counter[str | None] = Counter()
@@ -51,7 +59,7 @@ def explain(samples: Sequence[Sample]) -> tuple[Sample, str]:
     if every := median([later.time - earlier.time for earlier, later in pairwise(alike)] or [0]):
         text += f", about every {duration(abs(every))}"
     where, detail = alike[-1].where, alike[-1].detail
-    text += "" if detail == CAUSES[cause].lower() else f": {detail}"
+    text += "" if _restates(cause, detail) else f": {detail}"
     text += f", at {where}." if where and where not in detail else "."
     cost = sum(sample.cost for sample in alike)
     return alike[-1], f"{text} Those calls lost {dollars(cost)}." if cost else text
