@@ -25,10 +25,16 @@ def test_a_password_in_a_ledger_s_url_is_not_shown():
 
 
 def test_the_usual_places_are_those_that_exist(home, monkeypatch):
-    assert usual_places() == []
+    with pytest.raises(InputError, match="found no ledger"):
+        usual_places()
     folders = [home / name for name in (".claude/projects", ".codex/sessions", ".gemini/tmp/ab12/chats")]
     for folder in (*folders, home / "work/projects"):
         folder.mkdir(parents=True)
     assert usual_places() == folders
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", "~/work")
     assert usual_places() == [home / "work/projects", *folders[1:]]
+
+
+def test_the_ledger_in_the_settings_is_the_usual_one(home, write):
+    for ledger in (str(write(b"")), "postgresql://127.0.0.1/ledger"):
+        assert usual_places(ledger) == [ledger]

@@ -2,7 +2,6 @@
 
 import gc
 import re
-import sys
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -12,10 +11,10 @@ from typing import Annotated, cast, get_args
 import typer
 
 from warmfront.cli.options import Config, Json
+from warmfront.cli.output import print_json, write_file
 from warmfront.cli.progress import progress_line
 from warmfront.durations import DAY, HOUR, MINUTE
 from warmfront.errors import InputError
-from warmfront.text import printable
 
 _SECONDS = {"m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _LOG_SUFFIXES = (".jsonl", ".ndjson", ".json", ".gz", ".zst", ".har", ".db", ".sqlite")
@@ -52,22 +51,21 @@ def analyze(
     config: Config = None,
 ) -> None:
     """Show what you paid, why the cache missed, and what to fix. With no PATH, reads the usual places."""
-    import msgspec
-
     from warmfront.config import load_settings
-    from warmfront.logs import without_collector
+    from warmfront.logs import usual_places, without_collector
     from warmfront.report import build, sheet
     from warmfront.report.model import Grouping
 
     groupings = [name.strip().lower() for names in by or () for name in names.split(",")]
     if unknown := [name for name in groupings if name not in get_args(Grouping)]:
         raise InputError(f"--by {unknown[0]}: choose from {', '.join(get_args(Grouping))}")
-    _check_outputs([path for path in (html, csv) if path], paths or ())
     start = None if since is None else _start_of(since)
     settings = load_settings(config)
+    places: Sequence[str | Path] = paths or usual_places(settings.ledger)
+    _check_outputs([path for path in (html, csv) if path], places)
     bound = [name for name, tenant in settings.tenants.items() if tenant.retention != "standard"]
     with without_collector(), progress_line() as progress:
-        logs = build.read(paths or (), progress)
+        logs = build.read(places, progress)
         report = build.report_on(
             logs,
             settings.catalog(),
@@ -81,12 +79,12 @@ def analyze(
     if html:
         from warmfront.report.page import as_html
 
-        _write(html, as_html(report, show_text=show_text), "utf-8")
+        write_file(html, as_html(report, show_text=show_text).encode(errors="replace"))
     if csv:
         # Without the byte order mark, Excel reads names in the system's own code page.
-        _write(csv, sheet.as_csv(report.invoice), "utf-8-sig")
+        write_file(csv, sheet.as_csv(report.invoice).encode("utf-8-sig", "replace"))
     if json:
-        sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
+        print_json(report)
     else:
         from warmfront.report import screen, terminal
 
@@ -103,7 +101,7 @@ def _leave_to_the_system(data: object) -> None:
     gc.freeze()
 
 
-def _check_outputs(outputs: Sequence[Path], inputs: Sequence[str]) -> None:
+def _check_outputs(outputs: Sequence[Path], inputs: Sequence[str | Path]) -> None:
     """Before the work, so that a slip costs neither the wait nor a log."""
     taken = {Path(path).resolve() for path in inputs}
     for path in outputs:
@@ -112,14 +110,6 @@ def _check_outputs(outputs: Sequence[Path], inputs: Sequence[str]) -> None:
         if path.resolve() in taken or path.suffix.lower() in _LOG_SUFFIXES:
             raise InputError(f"will not write a report over {path}: name a file of its own, as in --html report.html")
         taken.add(path.resolve())
-
-
-def _write(path: Path, text: str, encoding: str) -> None:
-    try:
-        path.write_text(text, encoding=encoding, errors="replace", newline="")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
-    print(f"Wrote {printable(str(path))}", file=sys.stderr)
 
 
 def _start_of(since: str) -> float:

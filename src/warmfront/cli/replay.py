@@ -59,11 +59,9 @@ def replay(
     from warmfront.report import screen
     from warmfront.report.replay import compare, omissions, show
 
-    places: Sequence[str | Path] = paths or usual_places()
-    if not places:
-        raise InputError("found no ledger and no coding agent's logs in the usual places: name a file or a folder")
-    _check_outputs(places, [(decisions, _DECISION), (export_trace, _TRACE_LINE)])
     settings = load_settings(config)
+    places: Sequence[str | Path] = paths or usual_places(settings.ledger)
+    _check_outputs(places, [(decisions, _DECISION), (export_trace, _TRACE_LINE)])
     if (replicas, kv_tokens or None, prefill_speed, load) != (None,) * 4:
         if model or keep_alive or planner_only or decisions or export_trace:
             raise InputError("--replicas compares routing, so it takes none of the options about caching policies")

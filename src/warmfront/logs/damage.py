@@ -13,6 +13,11 @@ FOREIGN = "not a record of a known format"
 NOT_AN_OBJECT = "not a JSON object"
 TOO_DEEP = "nested too deeply"
 
+LARGEST_MENDED = 128 * 2**20
+"""Mending holds three copies of the text, each at up to four bytes a character."""
+
+_ENDING = 1000
+
 _decode_documents = msgspec.json.Decoder(Raw).decode_lines
 
 
@@ -24,6 +29,8 @@ def documents_in(text: bytes) -> list[bytes]:
 
 def mended(record: bytes) -> bytes | None:
     """Strict JSON for what lenient writers leave: half a surrogate pair, bad UTF-8, NaN. None if beyond repair."""
+    if len(record) > LARGEST_MENDED or not record[-_ENDING:].rstrip(b" \t\r\n,").endswith((b"}", b"]")):
+        return None
     try:
         text = record.decode("utf-8-sig", "replace").rstrip().removesuffix(",")
         value = json.loads(text, parse_constant=lambda _: None, strict=False)

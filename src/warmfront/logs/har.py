@@ -9,8 +9,13 @@ import msgspec
 from msgspec import Raw, Struct
 
 from warmfront.dialects.codings import CodingError, Decompressor
+from warmfront.logs.reader import RecordError
+from warmfront.logs.records import MOST_EXPANSION, TOO_DENSE, is_too_dense
 from warmfront.logs.times import Time, seconds_of
 from warmfront.logs.wire import Exchange, WireReader, host_and_path, lower_case
+
+_FREE_BODY = 2**20
+"""A body of up to this many bytes may have been compressed any number of times smaller."""
 
 
 class _Header(Struct):
@@ -71,7 +76,9 @@ class Har(WireReader):
         for entry in _decode(record).log.entries:
             try:
                 call = self.call_of(_exchange(_decode_entry(str(entry, "utf-8", "replace"))))
-            except ValueError:
+            except RecordError as error:
+                self.left_out[str(error)] += 1
+            except (ValueError, RecursionError):
                 self.left_out["its entry in the archive is damaged"] += 1
             else:
                 if call:
@@ -117,5 +124,9 @@ def _body(content: _Content | None, headers: dict[str, str]) -> bytes:
     # Browsers keep the header but decompress the body.
     with suppress(CodingError):
         coding = "gzip" if body.startswith(b"\x1f\x8b") else headers.get("content-encoding", "")
-        return Decompressor(coding)(body) or body
+        packed, body = len(body), Decompressor(coding)(body) or body
+        if len(body) > max(_FREE_BODY, packed * MOST_EXPANSION):
+            raise RecordError(f"its body expands more than {MOST_EXPANSION} times")
+    if is_too_dense(body):
+        raise RecordError(f"its body is {TOO_DENSE}")
     return body

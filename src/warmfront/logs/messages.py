@@ -4,6 +4,7 @@ Tracers keep messages in a shape of their own, and mostly drop the markers. All 
 chat, so that prompts in one log can be compared with each other. They are not the bytes that were sent.
 """
 
+from itertools import filterfalse
 from typing import Any
 
 import msgspec
@@ -13,16 +14,27 @@ from warmfront.cache.call import Call
 from warmfront.cache.catalog import maker_of
 from warmfront.cache.prompt import Marker, Prompt
 from warmfront.cache.usage import Usage
-from warmfront.dialects import DIALECTS
-from warmfront.dialects.chains import Chains
+from warmfront.dialects.chains import Chains, Part
 from warmfront.dialects.markers import LIFETIMES
 from warmfront.dialects.meter import complete
+from warmfront.dialects.openai_chat import OpenAIChat
 from warmfront.dialects.parts import member
 from warmfront.logs.wire import parse
 
 _ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}
 _KEPT = ("name", "tool_call_id", "cache_control", "reasoning_content")
 _SMALL_PROMPT = 1024
+
+
+class _Rebuilt(OpenAIChat):
+    """Each request repeats its history. A message is split, and so converted, only the first time that it is seen."""
+
+    @staticmethod
+    def split_message(item: Any, path: str) -> list[Part]:
+        return OpenAIChat.split_message(_message(item), path)
+
+
+_REBUILT = _Rebuilt()
 
 
 def attach_prompt(call: Call, chains: Chains, logged: Any, *, system: Any = None, tools: Any = None) -> None:
@@ -37,10 +49,10 @@ def attach_prompt(call: Call, chains: Chains, logged: Any, *, system: Any = None
     items = logged if isinstance(logged, list) else [logged]
     # LangChain's tracer logs the tools as if they were the last messages.
     tools = _listed(unpacked(tools)) + [item["content"] for item in items if _is_tool(item)]
-    messages = [_message({"role": "system", "content": unpacked(system)})] if system else []
-    messages += [_message(item) for item in items if not _is_tool(item)]
+    messages = [{"role": "system", "content": unpacked(system)}] if system else []
+    messages += filterfalse(_is_tool, items)
     body = {"tools": [_part(unpacked(tool)) for tool in tools], "messages": messages}
-    prompt = parse(DIALECTS["openai-chat"], msgspec.json.encode(body), chains).prompt
+    prompt = parse(_REBUILT, msgspec.json.encode(body), chains).prompt
     if prompt and call.usage:
         call.prompt = _fitted(prompt, call.usage, call.model)
         call.usage = complete(call.usage, call) if call.usage.written else call.usage
@@ -51,7 +63,7 @@ def unpacked(value: Any) -> Any:
     if isinstance(value, str) and value.startswith(("{", "[")):
         try:
             return msgspec.json.decode(value)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, RecursionError):
             return value
     return value
 
@@ -69,9 +81,9 @@ def _fitted(prompt: Prompt, usage: Usage, model: str) -> Prompt | None:
 
 
 def _is_tool(item: Any) -> bool:
-    content = member(item, "content")
-    declares = member(content, "function") or member(content, "input_schema")
-    return member(item, "role") == "tool" and "tool_call_id" not in item and bool(declares)
+    if not isinstance(item, dict) or item.get("role") != "tool" or "tool_call_id" in item:
+        return False
+    return bool(member(item.get("content"), "function") or member(item.get("content"), "input_schema"))
 
 
 def _message(item: Any) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from warmfront.config import data_folder
 from warmfront.errors import InputError
 from warmfront.logs.scan import STDIN
 
@@ -20,24 +21,33 @@ class File(Struct):
     """The user asked for this very file, rather than for a folder that holds it."""
 
 
-def usual_places() -> list[Path]:
-    """The ledger and the coding agents' log folders, those of them that exist."""
-    from warmfront.ledger import default_ledger
-
+def usual_places(ledger: str | None = None) -> list[str | Path]:
+    """The coding agents' log folders and the ledger, those of them that exist. `ledger` is the one in the settings."""
     home, environment = Path.home(), os.environ
     configuration = Path(environment.get("XDG_CONFIG_HOME") or home / ".config")
     claude = environment.get("CLAUDE_CONFIG_DIR") or None
     claude_homes = map(Path, claude.split(",")) if claude else (home / ".claude", configuration / "claude")
     codex = Path(environment.get("CODEX_HOME") or home / ".codex")
     gemini = Path(environment.get("GEMINI_CLI_HOME") or home) / ".gemini"
-    places = [
-        default_ledger(),
+    folders = [
         *(folder.expanduser() / "projects" for folder in claude_homes),
         codex / "sessions",
         codex / "archived_sessions",
         *sorted(gemini.glob("tmp/*/chats")),
     ]
-    return [place for place in places if place.exists()]
+    places = [place for place in (*_ledgers(ledger), *folders) if "://" in str(place) or Path(place).exists()]
+    if not places:
+        raise InputError("found no ledger and no coding agent's logs in the usual places: name a file or a folder")
+    return places
+
+
+def _ledgers(configured: str | None) -> Iterator[str | Path]:
+    if configured:
+        yield configured
+    elif data_folder().exists():  # Someone who has never run the gateway is spared the import of SQLAlchemy.
+        from warmfront.ledger import default_ledger
+
+        yield default_ledger()
 
 
 def find_files(paths: Sequence[str | Path]) -> list[File]:

@@ -28,12 +28,15 @@ LARGEST_DOCUMENT = 512 * 2**20
 FREE_EXPANSION = 256 * 2**20
 """Past this many bytes, a compressed file may expand only `MOST_EXPANSION` times."""
 MOST_EXPANSION = 500
+FREE_LINES = 100_000
+"""Past this many, a compressed file must have two bytes for each line, as any has whose lines are not all alike."""
 FREE_VALUES = 4_000_000
 """Past this many commas and opening brackets, a line or a document must have `FEWEST_BYTES` for each."""
 FEWEST_BYTES = 6
 
 TOO_DENSE = "made of millions of tiny values"
 
+_IF_TRUSTED = "decompress it first if you trust it"
 _BOM = b"\xef\xbb\xbf"
 
 _CHUNK = 2**18  # Small enough to stay in the processor's cache between reading and decoding.
@@ -70,7 +73,11 @@ class Records:
         if _is_spread(self.head):
             yield _documents(self.chunks())
         else:
-            yield from self._lines(self.chunks())
+            count = 0
+            for lines in self._lines(self.chunks()):
+                if (count := count + len(lines)) > max(FREE_LINES, self._file.count / 2) and not self.plain:
+                    raise FileError(f"it repeats a few lines without end: {_IF_TRUSTED}")
+                yield lines
         if self._broken:
             raise FileError("its compressed data is cut short or damaged")
 
@@ -99,7 +106,7 @@ class Records:
         """The line that the pieces make, or none if it is past a limit."""
         if length > LONGEST_LINE:
             self.left_out[f"longer than {LONGEST_LINE >> 20} MiB"] += 1
-        elif _is_too_dense(line := b"".join(pieces)):
+        elif is_too_dense(line := b"".join(pieces)):
             self.left_out[TOO_DENSE] += 1
         else:
             return [line]
@@ -116,7 +123,7 @@ class Records:
             self._broken = True
         self._expanded += size
         if self._expanded > max(FREE_EXPANSION, self._file.count * MOST_EXPANSION):
-            raise FileError(f"it expands more than {MOST_EXPANSION} times: decompress it first if you trust it")
+            raise FileError(f"it expands more than {MOST_EXPANSION} times: {_IF_TRUSTED}")
         return b"".join(pieces)
 
 
@@ -154,7 +161,7 @@ def _documents(chunks: Iterator[bytes]) -> list[bytes]:
         if buffer.tell() + buffer.write(chunk) > LARGEST_DOCUMENT:
             raise FileError(f"it is one JSON document of more than {LARGEST_DOCUMENT >> 20} MiB")
     text = buffer.getvalue()
-    if _is_too_dense(text):
+    if is_too_dense(text):
         raise FileError(f"it is {TOO_DENSE}")
     try:
         return documents_in(text)
@@ -166,6 +173,6 @@ def _documents(chunks: Iterator[bytes]) -> list[bytes]:
         raise FileError(f"it is damaged: {error}") from None
 
 
-def _is_too_dense(text: bytes) -> bool:
+def is_too_dense(text: bytes) -> bool:
     """A decoded value takes some sixty bytes, however few it is written in."""
     return len(text) > FREE_VALUES and sum(map(text.count, b",[{")) > max(FREE_VALUES, len(text) / FEWEST_BYTES)

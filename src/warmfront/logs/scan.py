@@ -15,7 +15,7 @@ from msgspec import Raw, Struct
 from warmfront.cache.call import Call
 from warmfront.dialects.chains import Chains
 from warmfront.errors import InputError
-from warmfront.logs.damage import FOREIGN, NOT_AN_OBJECT, reason_for, salvaged
+from warmfront.logs.damage import FOREIGN, NOT_AN_OBJECT, TOO_DEEP, reason_for, salvaged
 from warmfront.logs.formats import LEDGER, NAMES, READERS, STANDALONE, TRACES
 from warmfront.logs.ledgers import SQLITE, Rows, read_copy, read_ledger
 from warmfront.logs.reader import ForeignRecordError, Reader, RecordError
@@ -30,6 +30,8 @@ _NOT_HERE = "for the main process to read"
 _MOST_BEFORE_FIRST = 1000
 """A file with no known record among this many is not a log."""
 _MOST_DAMAGED = 100_000
+_MOST_LISTS_OPEN = 3
+"""Such as a list of pages that each list records. Each holds a copy of the text."""
 _SESSION = b'"sessionId"'
 """A worker leaves a file that opens without it, and so does not read a whole archive only to find out what it is."""
 _ENVELOPES = ("data", "events")
@@ -63,7 +65,7 @@ class Scan:
         self._chains = chains
         self._formats = formats
         self._read: Callable[[bytes], None] = _refuse
-        self._strays = 0
+        self._strays = self._lists_open = 0
 
     def run(self, advance: Callable[[int], None]) -> "Scan":
         try:
@@ -145,11 +147,17 @@ class Scan:
                 self._skip(reason_for(refusal))
 
     def _read_list(self, items: list[Raw]) -> None:
-        for record in map(bytes, items):
-            if record.startswith(b"{"):
-                self._read_records([record])
-            else:
-                self._skip(NOT_AN_OBJECT)
+        if self._lists_open == _MOST_LISTS_OPEN:
+            raise RecordError(TOO_DEEP)
+        self._lists_open += 1
+        try:
+            for record in map(bytes, items):
+                if record.startswith(b"{"):
+                    self._read_records([record])
+                else:
+                    self._skip(NOT_AN_OBJECT)
+        finally:
+            self._lists_open -= 1
 
     def _reader_for(self, members: dict[str, Raw]) -> Reader | None:
         keys = members.keys()

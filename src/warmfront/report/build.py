@@ -9,7 +9,7 @@ from typing import TypedDict, Unpack
 from msgspec.structs import asdict, replace
 
 from warmfront.analysis.advice import advise
-from warmfront.analysis.bill import Bill, is_dated
+from warmfront.analysis.bill import Bill
 from warmfront.analysis.bill.gateway import gateway_effect
 from warmfront.analysis.breakdown.carry import Carried, carrying_costs
 from warmfront.analysis.breakdown.conversations import Conversations
@@ -18,9 +18,8 @@ from warmfront.analysis.breakdown.what_if import compacting_earlier, smaller_mod
 from warmfront.analysis.cache_objects import rentals
 from warmfront.analysis.causes import diagnose
 from warmfront.cache.call import Call
-from warmfront.cache.catalog import DATA_AS_OF, Catalog
+from warmfront.cache.catalog import DATA_AS_OF, Catalog, is_dated
 from warmfront.durations import DAY
-from warmfront.errors import InputError
 from warmfront.logs import Logs, Skipped, read_logs, usual_places, without_collector
 from warmfront.report import effects, misses, pictures, tables
 from warmfront.report.model import Carrying, NotBilled, Report, WholeCost
@@ -61,17 +60,14 @@ def analyze(
     paths: Sequence[str | Path], catalog: Catalog, *, progress: Progress = _quiet, **options: Unpack[Options]
 ) -> Report:
     """The report on the logs at `paths` or, with none, in the usual places."""
-    return report_on(read(paths, progress), catalog, progress=progress, **options)
+    return report_on(read(paths or usual_places(), progress), catalog, progress=progress, **options)
 
 
 def read(paths: Sequence[str | Path], progress: Progress) -> Logs:
     def reading(done: int, size: int) -> None:
         progress(f"Reading: {done / 1e6:,.0f} of {size / 1e6:,.0f} MB")
 
-    places = paths or usual_places()
-    if not places:
-        raise InputError("found no ledger and no coding agent's logs in the usual places: name a file or a folder")
-    return read_logs(places, keep_text=True, progress=reading)
+    return read_logs(paths, keep_text=True, progress=reading)
 
 
 def report_on(logs: Logs, catalog: Catalog, *, progress: Progress, **options: Unpack[Options]) -> Report:

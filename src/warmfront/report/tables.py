@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from warmfront.analysis.bill import CONTEXT_STEP, Bill, LineKey, Totals, day_of, is_dated
+from warmfront.analysis.bill import CONTEXT_STEP, Bill, LineKey, Totals, day_of
 from warmfront.cache.call import Call
+from warmfront.cache.catalog import is_dated
 from warmfront.cache.prompt import Block, Section
 from warmfront.figures import counted, quantity
 from warmfront.report.model import Grouping, Line, Money, Row, Table, Tokens

@@ -294,3 +294,10 @@ def test_a_head_that_bytes_put_just_over_the_minimum():
         body = claude(words(2000, f"ticket{number}"), system=words(4400, "rules"), model="claude-haiku-4-5")
         log.send(body, 10 * number, written=6400)
     assert [(miss.cause, miss.evidence) for miss in log.misses()] == [("below_minimum", "inferred")]
+
+
+def test_a_marked_call_is_not_blamed_for_what_went_unmarked_to_another_model():
+    log = Log()
+    log.send(claude("One question", model="claude-opus-4-6", head_marker=None, marker=None), 0, plain=4010)
+    log.send(claude("Another question", marker=None), 30, written=4000, plain=10)
+    assert log.misses() == []

@@ -17,7 +17,7 @@ from warmfront.analysis.bill.charges import Charge, Unbilled, charges_of
 from warmfront.analysis.bill.totals import Totals, total_of
 from warmfront.analysis.cache_objects import Rental
 from warmfront.cache.call import Call
-from warmfront.cache.catalog import Catalog
+from warmfront.cache.catalog import Catalog, is_dated
 from warmfront.cache.prompt import Block
 from warmfront.cache.rates import Cost
 from warmfront.cache.usage import Usage
@@ -33,7 +33,6 @@ __all__ = [
     "Unbilled",
     "charges_of",
     "day_of",
-    "is_dated",
     "total_of",
 ]
 
@@ -45,7 +44,6 @@ LineKey = tuple[str, float | None, str, str, str | None]
 
 CONTEXT_STEP = 50_000
 """Prompts are grouped by their size in steps of this many tokens."""
-_FIRST_DATED = 1.6e9  # Earlier times are missing, or count from the start of a trace.
 
 
 class Bill:
@@ -123,10 +121,6 @@ class Bill:
             alike[cell].append(charge)
         for cell, group in alike.items():
             self._cells.setdefault(cell, Totals(sample=group[0])).absorb(total_of(group))
-
-
-def is_dated(time: float) -> bool:
-    return time > _FIRST_DATED
 
 
 def day_of(time: float | None) -> float | None:

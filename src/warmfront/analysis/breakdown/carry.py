@@ -23,6 +23,8 @@ from warmfront.cache.usage import Usage
 # Beside these, the kinds are those of `Call.additions`: `user`, `assistant`, `reminder`, or the name of a tool.
 OPENING, SUMMARY, COMPACTION, UNSEEN = "opening", "summary", "compaction", "unseen"
 
+_OTHER_TOOL = "tool"
+_MOST_KINDS = 1000  # Each time a context shrinks, every kind that it holds is visited.
 _USUAL_BYTES_PER_TOKEN = 4
 _FEWEST_BYTES_PER_TOKEN = 2  # Growth beyond this cannot have come from the text that was seen.
 _COMPACTED = 0.7  # A context that shrinks below this share of itself was replaced rather than trimmed.
@@ -77,12 +79,13 @@ class _Context:
             self._price += read_price + (new_price - read_price) * (self.size - read) / self.size
         elif self.size:
             self._price += read_price
-        unpaid = float(uncached)
-        for kind, part in reversed(new):
+        kinds, unpaid = self._kinds, float(uncached)
+        for name, part in reversed(new):
             tokens = part * scale
             fresh = min(unpaid, tokens)
             unpaid -= fresh
-            carried = self._kinds[kind]
+            kind = name if name in kinds or len(kinds) < _MOST_KINDS else _OTHER_TOOL
+            carried = kinds[kind]
             carried.tokens += tokens
             carried.cost += fresh * new_price + (tokens - fresh) * read_price - tokens * self._price
             self._held[kind] += tokens
@@ -172,7 +175,7 @@ def _kind_of(block: Block, texts: Mapping[int, bytes], tools: dict[str | None, s
             call_id, name = _decode_tool_block(text).identify()
             tool = tools[call_id] = name or tools.get(call_id, "")
     if piece.kind in ("tool_result", "server_result"):
-        return tool or "tool"
+        return tool or _OTHER_TOOL
     if piece.kind in ("image", "file"):
         return piece.kind
     return "reminder" if piece.role == "system" else piece.role

@@ -5,7 +5,9 @@ apportioned by bytes, and can be off by a third. So such a length is never set a
 read could have covered it, it did, and what follows is measured from there.
 """
 
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
+from itertools import accumulate
 
 from warmfront.analysis.causes.alignment import Alignment
 from warmfront.analysis.causes.matching import Match
@@ -33,14 +35,15 @@ class Lengths:
         keeps = now.rules.keeps_thinking or "keeps_thinking" in now.prompt.settings
         self.left_out = [] if keeps else self.thinking
         """Thinking that the request still holds, but the model no longer reads."""
+        self._left_out_sums = list(accumulate((_growth(then.tokens, block) for block in self.left_out), initial=0))
 
     def through(self, block: Block | None) -> int:
         if block is None:
             return 0
         if self._then.rules.bytes_per_token != self._now.rules.bytes_per_token:
             return self._usage.input * block.end // self._now.prompt.tail.end
-        left_out = sum(self._own(thinking) for thinking in self.left_out if thinking.depth <= block.depth)
-        return self._then.tokens(block) - left_out
+        earlier = bisect_right(self.left_out, block.depth, key=lambda thinking: thinking.depth)
+        return self._then.tokens(block) - self._left_out_sums[earlier]
 
     def is_reported(self, block: Block) -> bool:
         usage = self._then.call.usage
@@ -63,10 +66,12 @@ class Lengths:
         """Tokens that are no longer sent, of the old blocks up to `last`."""
         pairs = (pair for part in parts if part for pair in zip(part.old, part.shares, strict=True))
         gone = ((block, 1 - share) for block, share in pairs if share < 1 and block.depth <= last.depth)
-        return round(sum(max(0, self.through(block) - self.through(block.parent)) * share for block, share in gone))
+        return round(sum(max(0, _growth(self.through, block)) * share for block, share in gone))
 
-    def _own(self, block: Block) -> int:
-        return self._then.tokens(block) - (self._then.tokens(block.parent) if block.parent else 0)
+
+def _growth(tokens_through: Callable[[Block], int], block: Block) -> int:
+    before = tokens_through(block.parent) if block.parent else 0  # Lengths are found quickest in the prompt's order.
+    return tokens_through(block) - before
 
 
 def _thinking_of_finished_turn(now: View, then: View, shared: Block | None) -> list[Block]:

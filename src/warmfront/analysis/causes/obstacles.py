@@ -98,6 +98,10 @@ class Obstacles:
             detail = "the prefix was marked, but nothing was written: a gateway may have dropped the marker"
             ignored = Reason("unknown", "unknown", detail, shared.path, "marker_ignored", avoidable=False)
             return self._barely_long_enough(shared) or ignored
+        moved = reasons.other_scope(self.call, self.earlier, "seen")
+        if moved and any(marker.block.key == shared.key for marker in self._marked):
+            # This call is marked rightly, and a marker in the other scope would have been of no use to it.
+            return moved if self.continues else None
         detail = "no marker where the shared part ends" if self._marked else "no marker"
         return Reason("unmarked", "seen", detail, (shared.nearest_markable() or shared).path)
 
