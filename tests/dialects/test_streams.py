@@ -60,6 +60,12 @@ def test_an_odd_stream_still_gives_its_usage(content_type, opening):
     assert counts(metered(CHAT, opening + as_sse(USAGE).rstrip(), content_type=content_type, piece=7)) == (30, 0, 0, 2)
 
 
+@pytest.mark.parametrize("ending", [b"\r\r\n", b"\n\r", b"\r\n\n", b"\r\n\r"])
+def test_an_event_can_end_in_two_kinds_of_line_end(ending):
+    events = sse.split(b"data:a" + ending + b"data:b\n\n")
+    assert [data for event in events if (data := sse.data_of(event))] == [b"a", b"b"]
+
+
 def test_an_events_lines_are_joined():
     assert sse.data_of(b'event: a\ndata: {"a":\ndata: 1}\n\n') == b' {"a":\n 1}'
 

@@ -100,6 +100,32 @@ async def test_a_client_that_stops_sending_is_told_so(serve, upstream, monkeypat
     assert (len(await calls_with_nothing_left(served)), len(upstream.requests)) == (2, 1)
 
 
+@pytest.mark.parametrize("coding", ["identity", "gzip"])
+async def test_large_bodies_past_their_budget_pass_uninspected_and_give_it_back(serve, upstream, monkeypatch, coding):
+    monkeypatch.setattr(intake, "_MOST_HELD", MB if coding == "gzip" else 3 * MB)
+    served, released = await serve(upstream.url, tenants={"bank": {"retention": "zero"}}), asyncio.Event()
+    large, headers = json.dumps(messages_body("x" * 2 * MB)).encode(), KEY | {"content-encoding": coding}
+    large = gzip.compress(large) if coding == "gzip" else large
+
+    async def answer(request):
+        if len(upstream.requests) == 1:
+            await released.wait()
+        return web.json_response(REPLY)
+
+    upstream.answer = answer
+    first = asyncio.create_task(served.send(MESSAGES, large, headers))
+    await until(lambda: upstream.requests)
+    assert (await served.send(MESSAGES, large, headers)).json == REPLY
+    assert upstream.requests[1].body == large
+    assert (await served.send(MESSAGES, large, headers | {"x-warmfront-tenant": "bank"})).status == 503
+    await others_go_on(served)
+    released.set()
+    await first
+    await served.send(MESSAGES, large, headers)
+    assert [call.prompt is not None for call in await served.calls()] == [False, False, True, True, True]
+    assert served.gateway.passage.budget.held == 0
+
+
 async def test_a_client_that_leaves_while_its_request_is_read_costs_nothing(serve, upstream):
     served = await serve(upstream.url)
     async with raw_request(served, BODY, withheld=1):
@@ -149,6 +175,25 @@ async def test_a_client_that_stops_reading_holds_the_upstream_back(serve, upstre
             await until(blocked.is_set)
         await others_go_on(served)
     assert (await calls_with_nothing_left(served))[-1].usage.plain == 3
+
+
+async def test_a_client_that_reads_in_fits_gets_every_event_in_order(serve, upstream):
+    events = [START, *(event({"n": number, "text": "x" * (number * 97 % 40_000)}) for number in range(1000)), END]
+
+    async def stream(response):
+        for one in events:
+            await response.write(one)
+            await asyncio.sleep(0)
+
+    answer_streams(upstream, stream)
+    served, received = await serve(upstream.url), bytearray()
+    async with served.open(MESSAGES, STREAMED) as response:
+        async for piece in response.content.iter_any():
+            pauses = len(received) // (4 * MB) != (len(received) + len(piece)) // (4 * MB)
+            received += piece
+            await asyncio.sleep(0.2 if pauses else 0)
+    assert received == b"".join(events)
+    assert [call.usage.output for call in await calls_with_nothing_left(served)] == [7]
 
 
 async def test_an_upstream_that_never_answers_is_let_go_with_its_client(serve, upstream):

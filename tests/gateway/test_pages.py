@@ -1,7 +1,7 @@
 import threading
 
 import pytest
-from aiohttp import encode_basic_auth
+from aiohttp import ClientSession, HttpVersion10, encode_basic_auth
 from sqlalchemy.exc import OperationalError
 
 from tests.builders import call_of
@@ -40,8 +40,11 @@ async def test_on_loopback_they_are_open_but_not_to_another_site(serve, upstream
         {"sec-fetch-site": "cross-site", "sec-fetch-dest": "empty"},
         {"sec-fetch-site": "same-site", "sec-fetch-dest": "iframe"},
         {"x-forwarded-for": "192.0.2.1"},
+        {"via": "1.1 proxy"},
     ):
         assert await statuses(served, headers) <= {400, 403}
+    async with ClientSession(version=HttpVersion10) as stock_nginx, stock_nginx.get(served.url) as response:
+        assert response.status == 403
     reply = await served.send("/", headers={"origin": "https://other.example"}, method="GET")
     assert "access-control-allow-origin" not in reply.headers
     assert "frame-ancestors 'none'" in reply.headers["content-security-policy"]

@@ -237,7 +237,11 @@ async def test_certificate_variables_are_honoured(serve, monkeypatch, tmp_path, 
     import trustme
 
     async def answer(request):
-        return web.json_response(REPLY)
+        response = await open_stream(request)
+        for _ in range(3):
+            await response.write(event(REPLY))
+            await asyncio.sleep(0.01)
+        return response
 
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
@@ -249,7 +253,7 @@ async def test_certificate_variables_are_honoured(serve, monkeypatch, tmp_path, 
     await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=context).start()
     reply = await (await serve(f"https://127.0.0.1:{runner.addresses[0][1]}")).send(MESSAGES, BODY)
     await runner.cleanup()
-    assert (reply.status, b"certificate" in reply.body) == ((200, False) if variable else (502, True))
+    assert reply.body == event(REPLY) * 3 if variable else (reply.status, b"certificate" in reply.body) == (502, True)
 
 
 async def test_stream_usage_is_asked_for_and_kept_from_the_client(serve, emulator):

@@ -179,6 +179,19 @@ async def test_zero_retention_turns_extended_retention_off_or_refuses(serve, ups
     assert capture.read_text() == ""
 
 
+@pytest.mark.parametrize(
+    ("retention", "twice"),
+    [
+        ("zero", b'"cache_control":{"type":"ephemeral","ttl":"1h","ttl":"1h"}'),
+        ("no-cache", b'"cache_control":{"type":"ephemeral"},"cache_control":{"type":"ephemeral"}'),
+    ],
+)
+async def test_a_cache_control_that_is_given_twice_does_not_slip_past_retention(serve, upstream, retention, twice):
+    body = b'{"model":"claude-sonnet-4-6","messages":[{"role":"user","content":[{"type":"text","text":"Hi",%b}]}]}'
+    reply = await (await serve(upstream.url, retention=retention)).send(MESSAGES, body % twice)
+    assert (reply.status, b"given twice" in reply.body, upstream.requests) == (403, True, [])
+
+
 async def test_no_cache_strips_markers_and_uses_the_off_switch(serve, emulator):
     served = await serve(emulator.url, retention="no-cache")
     for _ in range(2):

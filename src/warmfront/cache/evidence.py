@@ -1,6 +1,6 @@
 """Reported usage overrules the model: which entry was really read, and what was really written."""
 
-from msgspec.structs import replace
+from collections.abc import Sequence
 
 from warmfront.cache import reach
 from warmfront.cache.entries import Entries, Entry
@@ -19,22 +19,23 @@ def reconcile(view: View, expected: Forecast, usage: Usage, entries: Entries) ->
             _join_writer(view, view.deepest_warm(), entries)
         return view.forecast()
 
-    markers = reach.write_points(view.prompt, view.rules)
-    hit = _locate_read(view, expected, usage, list(markers))
+    markers = view.write_points
+    hit = _locate_read(view, expected, usage, markers)
     if expected.hit and (hit is None or hit.depth < expected.hit.depth):
         _forget(view, expected.hit, entries)
     if hit:
         _confirm(view, hit, usage.read, entries)
     new = [marker for marker in markers if hit is None or marker.block.depth > hit.depth] if usage.written else []
     if usage.split_reported and not usage.written_long:
-        new = [replace(marker, lifetime=min(marker.lifetime, view.rules.lifetimes[0])) for marker in new]
+        short = view.rules.lifetimes[0]
+        new = [marker if marker.lifetime <= short else Marker(marker.block, short) for marker in new]
     _anchor(view, hit, new, usage)
     marked = [(marker, view.tokens(marker.block)) for marker in new]
     marked = [(marker, tokens) for marker, tokens in marked[:-1] if tokens >= view.rules.minimum] + marked[-1:]
     return view.settle(hit, usage.read, marked, usage.input)
 
 
-def _locate_read(view: View, expected: Forecast, usage: Usage, markers: list[Marker]) -> Block | None:
+def _locate_read(view: View, expected: Forecast, usage: Usage, markers: Sequence[Marker]) -> Block | None:
     """The block at which the reported read ended."""
     if not usage.read or not markers:
         return None
@@ -43,15 +44,17 @@ def _locate_read(view: View, expected: Forecast, usage: Usage, markers: list[Mar
     if expected.hit and expected.usage.read == usage.read:
         return expected.hit
     last = markers[-1].block
-    searched = [block for block in reach.read_points(view.prompt, view.rules, markers) if block.depth < last.depth]
-    for block in searched:
-        entry = view.live_anywhere(block) or view.entry(block)
-        if entry and abs(entry.tokens - usage.read) <= usage.read * _SAME_LENGTH:
-            return block
+    searched = []
+    for block in reach.read_points(view.prompt, view.rules, markers):
+        if block.depth < last.depth:
+            entry = view.likeliest(block)
+            if entry and abs(entry.tokens - usage.read) <= usage.read * _SAME_LENGTH:
+                return block
+            searched.append(block)
     # Written before we were watching, most likely at a place that this client marks.
     likely = [marker.block for marker in markers if marker.block.depth < last.depth] or searched
-    share = usage.read / (usage.read + usage.written)
-    return min(likely, key=lambda block: abs(view.tokens(block) - share * view.tokens(last)), default=None)
+    tokens = view.tokens(last) * usage.read / (usage.read + usage.written)
+    return min(likely, key=lambda block: abs(view.tokens(block) - tokens), default=None)
 
 
 def _anchor(view: View, hit: Block | None, new: list[Marker], usage: Usage) -> None:

@@ -11,7 +11,6 @@ failed, or that was not a request to generate, leaves nothing behind.
 from msgspec import Struct
 
 from warmfront.bounded import trim
-from warmfront.cache import reach
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import Catalog
 from warmfront.cache.entries import NOT_YET, Entries, Entry
@@ -121,8 +120,7 @@ class Cache:
         if view.rules.automatic:
             renewed = hit.chain()
         else:
-            marked = reach.write_points(view.prompt, view.rules)
-            renewed = [hit] + [marker.block for marker in marked if marker.block.depth < hit.depth]
+            renewed = [hit] + [marker.block for marker in view.write_points if marker.block.depth < hit.depth]
         time = view.call.time
         for entry in map(view.entry, renewed):
             if entry is not None and entry.used < time <= entry.used + entry.lifetime:

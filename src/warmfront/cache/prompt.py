@@ -7,6 +7,7 @@ form one prefix tree. A prompt is named by its last block. Two blocks end the sa
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import lru_cache
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
@@ -75,10 +76,10 @@ class Block(Struct, eq=False):
     @classmethod
     def after(cls, parent: "Block | None", piece: Piece, path: str = "") -> "Block":
         """The block that `piece` becomes when it follows `parent`."""
-        last = parent or _NOTHING
-        same_role = parent is not None and last.piece.role == piece.role
-        in_run = same_role and piece.kind == last.piece.kind and piece.kind in ("tool_call", "tool_result")
-        new_turn = piece.role == "user" and piece.kind != "tool_result"
+        last, role, kind = parent or _NOTHING, piece.role, piece.kind
+        same_role = parent is not None and last.piece.role == role
+        in_run = same_role and kind == last.piece.kind and kind in ("tool_call", "tool_result")
+        new_turn = role == "user" and kind != "tool_result"
         return cls(
             xxh3_64_intdigest(piece.content.to_bytes(8), last.key) & KEY_MASK,
             piece,
@@ -87,9 +88,9 @@ class Block(Struct, eq=False):
             last.depth + 1,
             _shared(last.end + piece.size),
             last.position + (not in_run),
-            last.replies + (piece.role == "assistant" and not same_role),
+            last.replies + (role == "assistant" and not same_role),
             last.depth + 1 if new_turn else last.turn,
-            piece.kind == "thinking" or (last.after_thinking and not new_turn),
+            kind == "thinking" or (last.after_thinking and not new_turn),
             last.after_image or piece.has_image,
         )
 
@@ -125,8 +126,7 @@ class Marker(Struct, frozen=True):
     lifetime: int
 
 
-def marker_depth(marker: Marker) -> int:
-    return marker.block.depth
+marker_depth = attrgetter("block.depth")
 
 
 class Prompt(Struct, frozen=True):

@@ -6,13 +6,17 @@
 - `steps` and `units` (automatic caches): written at every block, and looked for at every block.
 """
 
+from bisect import insort
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from operator import attrgetter
 
 from warmfront.cache.prompt import Block, Marker, Prompt, Section, marker_depth
 from warmfront.cache.rules import Rules
 
 _EARLIEST_SEARCHED, _LATEST_SEARCHED = 2, 50  # Of a request's breakpoints.
+_MESSAGES = Section.MESSAGES  # An enum's member is slow to look up.
+_depth = attrgetter("depth")
 
 
 def write_points(prompt: Prompt, rules: Rules) -> Sequence[Marker]:
@@ -34,12 +38,7 @@ def read_points(prompt: Prompt, rules: Rules, markers: Sequence[Marker]) -> Iter
         return prompt.tail.backwards()
     if rules.kind == "markers":
         return _lookback(markers, rules)
-    searched = [marker.block for marker in (*prompt.markers[:_EARLIEST_SEARCHED], *prompt.markers[-_LATEST_SEARCHED:])]
-    if not prompt.explicit:
-        searched += islice(message_ends(prompt), rules.lookback + 1)
-        if prompt.head and prompt.head.piece.section is Section.SYSTEM:
-            searched.append(prompt.head)
-    return iter(sorted(searched, key=lambda block: -block.depth))
+    return _markers_and_message_ends(prompt, rules)
 
 
 def finds(marked: Block, entry: Block, rules: Rules) -> bool:
@@ -51,18 +50,30 @@ def finds(marked: Block, entry: Block, rules: Rules) -> bool:
 
 def message_ends(prompt: Prompt) -> Iterator[Block]:
     """The ends of user messages, of runs of tool results and of the opening instructions, deepest first."""
-    following: Block | None = None
-    for block in prompt.tail.backwards():
-        piece = block.piece
-        if piece.section is not Section.MESSAGES:
-            if piece.section is Section.SYSTEM:
-                yield block
-            return
-        ends_message = following is None or following.piece.opens
-        ends_run = following is None or following.piece.role != "tool"
-        if (piece.role == "user" and ends_message) or (piece.role == "tool" and ends_run):
+    block: Block | None = prompt.tail
+    ends_message = ends_run = True
+    while block is not None and (piece := block.piece).section is _MESSAGES:
+        role = piece.role
+        if (role == "user" and ends_message) or (role == "tool" and ends_run):
             yield block
-        following = block
+        block, ends_message, ends_run = block.parent, piece.opens, role != "tool"
+    if block is not None and block.piece.section is Section.SYSTEM:
+        yield block
+
+
+def _markers_and_message_ends(prompt: Prompt, rules: Rules) -> Iterator[Block]:
+    """Lazy, as the entry is mostly found at the first or second."""
+    markers, head = prompt.markers, prompt.head
+    later = markers[max(_EARLIEST_SEARCHED, len(markers) - _LATEST_SEARCHED) :]
+    fixed = [marker.block for marker in markers[:_EARLIEST_SEARCHED] + later]
+    if not prompt.explicit:
+        if head and head.piece.section is Section.SYSTEM:
+            insort(fixed, head, key=_depth)
+        for end in islice(message_ends(prompt), rules.lookback + 1):
+            while fixed and fixed[-1].depth >= end.depth:
+                yield fixed.pop()
+            yield end
+    yield from reversed(fixed)
 
 
 def _lookback(markers: Sequence[Marker], rules: Rules) -> Iterator[Block]:

@@ -10,6 +10,7 @@ from warmfront.cache.prompt import Block
 _MOST_BLOCKS = 50_000
 _PRIOR_TOKENS = 2000  # The first guess weighs as much as this many reported tokens.
 _FEWEST_BYTES_PER_TOKEN = 1.5
+_NO_WALK = (-1, 0, 0)
 
 
 class TokenCounts:
@@ -21,6 +22,9 @@ class TokenCounts:
         self._known: dict[int, int] = {}
         self._bytes = bytes_per_token * _PRIOR_TOKENS
         self._tokens = _PRIOR_TOKENS
+        self._last_walk = _NO_WALK
+        """The block last asked for, and the tokens and bytes through its anchor. Without it, asking for each block of
+        a long prompt in turn would take quadratic time."""
 
     def through(self, block: Block) -> int:
         """Tokens from the start of the prompt through `block`."""
@@ -36,17 +40,20 @@ class TokenCounts:
 
     def split(self, block: Block) -> tuple[int, int]:
         """The tokens known to lie before the end of `block`, and the bytes after them that are only guessed at."""
-        known = self._known
+        known, (asked, tokens, size) = self._known, self._last_walk
         anchor = block if known else None
-        while anchor is not None:
-            if (tokens := known.get(anchor.key)) is not None:
-                return tokens, block.end - anchor.end
+        while anchor is not None and anchor.key not in known and anchor.key != asked:
             anchor = anchor.parent
-        return 0, block.end
+        if anchor is None:
+            tokens = size = 0
+        elif anchor.key in known:
+            tokens, size = known[anchor.key], anchor.end
+        self._last_walk = block.key, tokens, size
+        return tokens, block.end - size
 
     def anchor(self, block: Block, tokens: int) -> None:
         """Take it as reported that the prefix through `block` has `tokens`. Anchor shorter prefixes first."""
-        known = self._known
+        known, self._last_walk = self._known, _NO_WALK
         if known.get(block.key) == tokens:
             known[block.key] = known.pop(block.key)
             return

@@ -1,5 +1,7 @@
 """The cache as one call sees it: its own scope, settings and moment. Nothing here changes the cache."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from warmfront.cache import reach
@@ -29,7 +31,17 @@ class Forecast(Struct, frozen=True):
 
 
 class View:
-    __slots__ = ("_dropped_before", "_entries", "_salts", "call", "counts", "prompt", "rules", "workspace")
+    __slots__ = (
+        "_dropped_before",
+        "_entries",
+        "_salts",
+        "_write_points",
+        "call",
+        "counts",
+        "prompt",
+        "rules",
+        "workspace",
+    )
 
     def __init__(self, call: Call, prompt: Prompt, rules: Rules, entries: Entries, counts: TokenCounts) -> None:
         self.call = call
@@ -38,6 +50,7 @@ class View:
         self.counts = counts
         self.workspace = entries.workspace_of(call.account)
         self._entries = entries
+        self._write_points: Sequence[Marker] | None = None
         self._salts = [hash((call.provider, call.upstream, call.model))] * 3
         for setting in prompt.settings.items():
             for section in _LOST_SECTIONS[rules.invalidates.get(setting[0], "nothing")]:
@@ -49,6 +62,12 @@ class View:
     def scope(self) -> int:
         """Equal for calls that can share entries."""
         return self._salts[Section.TOOLS] ^ hash(self.workspace)
+
+    @property
+    def write_points(self) -> Sequence[Marker]:
+        if self._write_points is None:
+            self._write_points = reach.write_points(self.prompt, self.rules)
+        return self._write_points
 
     def key(self, block: Block) -> int:
         """What the provider files this prefix under: its blocks, and the settings that bear on its section."""
@@ -79,11 +98,17 @@ class View:
 
     def live_anywhere(self, block: Block) -> Entry | None:
         """Like `live`, but also under other credentials, which may turn out to share the workspace."""
-        key = self.key(block)
-        for entry in (self._entries.get(key, self.workspace), self._entries.anyones(key)):
-            if entry is not None and entry.readable_at(self.call.time):
-                return entry
-        return None
+        entry = self.likeliest(block)
+        return entry if entry is not None and entry.readable_at(self.call.time) else None
+
+    def likeliest(self, block: Block) -> Entry | None:
+        """Like `entry`, but another credential's if only that one could be read."""
+        key, time = self.key(block), self.call.time
+        own = self._entries.get(key, self.workspace)
+        if own is not None and own.readable_at(time):
+            return own
+        theirs = self._entries.anyones(key)
+        return theirs if theirs is not None and theirs.readable_at(time) else own
 
     def deepest_warm(self) -> Block | None:
         """The end of the longest prefix that may be readable, whether or not the request's markers reach it."""
@@ -92,11 +117,10 @@ class View:
     def tokens(self, block: Block) -> int:
         return self.counts.through(block)
 
-    def forecast(self, prompt: Prompt | None = None) -> Forecast:
-        """For the prompt as sent, or for the same blocks and settings under other markers."""
-        prompt, rules = prompt or self.prompt, self.rules
+    def forecast(self) -> Forecast:
+        prompt, rules = self.prompt, self.rules
         marked, markers = [], []
-        for marker in reach.write_points(prompt, rules):
+        for marker in self.write_points:
             tokens = self.counts.through(marker.block)
             if tokens >= rules.minimum or self.live(marker.block):
                 marked.append((marker, tokens))

@@ -27,7 +27,6 @@ _ON_VERTEX = r"/publishers/anthropic/models/(?!count-tokens)(?P<model>[^/]+)(:|%
 _KINDS: dict[str, Kind] = {
     "text": "text",
     "image": "image",
-    "document": "file",
     "tool_use": "tool_call",
     "tool_result": "tool_result",
     "thinking": "thinking",
@@ -43,6 +42,9 @@ _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "
 _CLIENT_TOOLS = ("custom", "bash_", "browser_", "computer_", "memory_", "text_editor_", "tool_search_")
 """How the types begin of tools that act only in the client, or only on the prompt."""
 _NOT_REPLAYED = ("compaction", "container", "fallback_credit_token", "mcp_servers", "output_format", "resumption")
+_SETTINGS = frozenset(
+    {"anthropic_beta", "context_management", "output_config", "output_format", "speed", "thinking", "tool_choice"}
+)
 _CITATIONS_ON = re.compile(rb'"citations"\s*:\s*{\s*"enabled"\s*:\s*true')
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -182,26 +184,31 @@ def _split_system(item: Any, path: str) -> Iterator[Part]:
 def _split_message(item: Any, path: str) -> Iterator[Part]:
     message = as_object(item, path)
     role = _ROLES.get(str(message.get("role")), "user")
-    extras = {name: value for name, value in message.items() if name not in ("role", "content") and value is not None}
-    blocks = as_parts(message.get("content"), f"{path}.content") or [{}] * bool(extras)
-    for index, block in enumerate(blocks):
-        block_type = block.get("type")
+    path = f"{path}.content"
+    blocks = as_parts(message.pop("content", None), path)
+    message.pop("role", None)
+    extras = message and {name: value for name, value in message.items() if value is not None}
+    for index, block in enumerate(blocks or [{}] * bool(extras)):
+        block_type = block.get("type") or ""
         # Extra members, such as `clear_at`, make a message that the provider may drop from later turns.
         markable = block_type in _MARKABLE and not is_blank(block) and not extras
         if block_type == "tool_result" and isinstance(block.get("content"), str):
             block["content"] = as_parts(block["content"], path)
         value = block | {"message": extras} if extras and not index else block
-        yield Part(f"{path}.content[{index}]", value, role, _kind_of(block), markable, opens=not index)
+        kind = _KINDS.get(block_type) or _rarer_kind(block)
+        yield Part(f"{path}[{index}]", value, role, kind, markable, not index)
 
 
-def _kind_of(block: dict[str, Any]) -> Kind:
+def _rarer_kind(block: dict[str, Any]) -> Kind:
     block_type = block.get("type") or ""
     if block_type.endswith("_tool_result"):
         return "server_result"
-    return "text" if block_type == "document" and not medium_of(block) else _KINDS.get(block_type, "other")
+    return "other" if block_type != "document" else "file" if medium_of(block) else "text"
 
 
 def _settings(members: _Body, chains: Chains, headers: Mapping[str, str]) -> dict[str, str]:
+    if _SETTINGS.isdisjoint(members) and "anthropic-beta" not in headers:
+        return {}
     output, thinking = members.get("output_config"), members.get("thinking")
     # Bedrock takes the betas in the body.
     in_body = members.get("anthropic_beta")

@@ -2,8 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any, ClassVar
 from urllib.parse import unquote
 
@@ -15,7 +16,7 @@ from warmfront.cache.plan import Plan
 from warmfront.cache.prompt import Block, Prompt
 from warmfront.cache.rules import Rules
 from warmfront.dialects.chains import Chains, UnreadableError
-from warmfront.dialects.controls import NO_CONTROLS, Controls, impose, permitted
+from warmfront.dialects.controls import NO_CONTROLS, Controls, impose, keeps_to, permitted
 from warmfront.dialects.cutting import place_to_cut
 from warmfront.dialects.meter import NO_HEADERS as NO_HEADERS
 from warmfront.dialects.meter import Meter
@@ -56,7 +57,7 @@ class Dialect(ABC):
         """Read a request. `headers` are looked up by their lower-case names."""
         if len(body) > _MOST_VALUES and sum(map(body.count, b",[{")) > _MOST_VALUES:
             raise UnreadableError(f"more than {_MOST_VALUES:,} commas and brackets")
-        with _reading():
+        with _READING:
             return self._parse(body, chains, path, headers)
 
     def edit(
@@ -68,14 +69,17 @@ class Dialect(ABC):
         that `parse` passed over, so this too can raise `UnreadableError`.
         """
         plan = permitted(plan, rules, controls)
-        with _reading():
-            if plan.replaces or controls != NO_CONTROLS:
+        with _READING:
+            if plan.replaces or controls is not NO_CONTROLS:
                 splicer = Splicer(request.body, members_of(request.body))
                 impose(splicer, rules, controls, strip_markers=plan.replaces)
             else:
                 splicer = Splicer(request.body, request.members)
             self._edit(splicer, plan, rules, ask_usage=ask_usage and rules.stream_usage)
-        return splicer.result()
+            body = splicer.result()
+            if controls.shortens and not keeps_to(body, rules, controls):
+                raise UnreadableError("a cache control is given twice")
+        return body
 
     def as_ping(self, request: Request, body: bytes, rules: Rules, through: Block | None = None) -> bytes | None:
         """`body`, which is `request` as it was sent, changed to renew or write its entries and generate nothing.
@@ -87,7 +91,7 @@ class Dialect(ABC):
         prompt = request.prompt
         if not rules.prewarm or prompt is None or prompt.sealed:
             return None
-        with suppress(UnreadableError), _reading():
+        with suppress(UnreadableError), _READING:
             splicer = Splicer(body, members_of(body))
             if not self._make_ping(splicer):
                 return None
@@ -114,18 +118,31 @@ class Dialect(ABC):
         return None
 
     def _model_in(self, path: str) -> str | None:
-        found = self.paths.search(path.rstrip("/"))
-        return unquote(found["model"]) if found and found["model"] else None
+        return _model_in(self.paths, path)
 
 
-@contextmanager
-def _reading() -> Iterator[None]:
-    try:
-        yield
-    except msgspec.ValidationError as error:
-        place = str(error).partition(" - at ")[2]
-        raise UnreadableError(f"a field has the wrong type{place and ' at '}{place}") from None
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        raise UnreadableError("the body is not JSON") from None
-    except RecursionError:
-        raise UnreadableError("the body is nested too deeply") from None
+@lru_cache(maxsize=1024)
+def _model_in(paths: re.Pattern[str], path: str) -> str | None:
+    found = paths.search(path.rstrip("/"))
+    return unquote(found["model"]) if found and found["model"] else None
+
+
+class _Reading:
+    """Turns a decoder's errors, which quote the body, into ones that do not."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if error is None:
+            return
+        if isinstance(error, msgspec.ValidationError):
+            place = str(error).partition(" - at ")[2]
+            raise UnreadableError(f"a field has the wrong type{place and ' at '}{place}") from None
+        if isinstance(error, msgspec.DecodeError | UnicodeDecodeError):
+            raise UnreadableError("the body is not JSON") from None
+        if isinstance(error, RecursionError):
+            raise UnreadableError("the body is nested too deeply") from None
+
+
+_READING = _Reading()

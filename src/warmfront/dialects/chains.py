@@ -20,17 +20,16 @@ from xxhash import xxh3_64_intdigest
 
 from warmfront.bounded import trim
 from warmfront.cache.prompt import KEY_MASK, Block, Kind, Marker, Piece, Role, Section, marker_depth
-from warmfront.dialects.canonical import Canonical
+from warmfront.dialects.canonical import MOST_MARKERS, Canonical
 from warmfront.dialects.markers import INHERITED, lifetime_of
 
 MOST_BLOCKS = 200_000
 """A request with more is not inspected. Providers stop at 100,000 messages."""
-
-_TOO_MANY_BLOCKS = f"more than {MOST_BLOCKS:,} blocks"
 PUBLIC_KEY = b"warmfront check".ljust(32)
 """In place of a secret, for fingerprints of files that the user holds, which must be the same on every run."""
 
-_MOST_MARKERS = 1000
+_TOO_MANY_BLOCKS = f"more than {MOST_BLOCKS:,} blocks"
+_TOOLS, _SYSTEM, _MESSAGES = Section  # An enum's members are slow to look up.
 _MOST_BLOCKS_REMEMBERED = 50_000
 _PLAIN_WORD = re.compile(r"[a-z_]{1,16}")
 
@@ -51,18 +50,6 @@ class Part(Struct):
     hidden_bytes: int = 0
     """Text that the provider adds for it."""
     in_prefix: bool = True
-
-    @property
-    def cites(self) -> bool:
-        """Whether Claude is to cite it, which changes the system prompt. Converse nests a block under its kind."""
-        block = self.value.get("document") or self.value.get("searchResult") or self.value
-        citations = block.get("citations") if isinstance(block, dict) else None
-        return isinstance(citations, dict) and citations.get("enabled") is True
-
-    @property
-    def marks_previous(self) -> bool:
-        """Bedrock's `cachePoint` is no block, but a marker on the block before it."""
-        return len(self.value) == 1 and "cachePoint" in self.value
 
 
 class _Cut(Struct, gc=False):
@@ -91,6 +78,26 @@ class Chain(Struct, frozen=True):
     def has_breakpoint(self) -> bool:
         """Whether it has a marker that takes its lifetime from the request, which only OpenAI's APIs know."""
         return any(marker.lifetime == INHERITED for marker in self.markers)
+
+    def after(self, cuts: list[_Cut], trail: int) -> "Chain":
+        tail, head, markers, odd_marker, cites = self.tail, self.head, self.markers, self.odd_marker, self.cites
+        for cut in cuts:
+            cites |= cut.cites
+            if piece := cut.piece:
+                tail = Block.after(tail, piece, cut.path)
+                head = head if piece.section is _MESSAGES else tail
+            if not cut.lifetimes:
+                continue
+            if tail is None or not cut.in_prefix:
+                odd_marker = True
+                continue
+            odd_marker |= None in cut.lifetimes
+            markers += tuple(Marker(tail, lifetime) for lifetime in cut.lifetimes if lifetime is not None)
+            if len(markers) > MOST_MARKERS or len(cut.lifetimes) > MOST_MARKERS:
+                raise UnreadableError(f"more than {MOST_MARKERS:,} markers")
+        if tail is not None and tail.depth > MOST_BLOCKS:
+            raise UnreadableError(_TOO_MANY_BLOCKS)
+        return Chain(trail, tail, head, markers, odd_marker, cites)
 
     def with_request_marker(self, cache_control: Any) -> "Chain":
         """A `cache_control` on the request as a whole takes a slot, and marks the last block that can be marked."""
@@ -127,19 +134,20 @@ class Chains:
             raise UnreadableError(_TOO_MANY_BLOCKS)
         trail = xxh3_64_intdigest(name.encode(), chain.trail ^ first)
         trails = [trail := xxh3_64_intdigest(item, trail) for item in items]
-        seen = len(items)
-        while seen and (known := self._reached.get(trails[seen - 1])) is None:
+        reached, seen = self._reached, len(items)
+        while seen and (known := reached.get(trails[seen - 1])) is None:
             seen -= 1
         if seen:
             assert known
             chain = known
         try:
             for index in range(seen, len(items)):
-                cuts = self._cut(items[index], f"{name}[{first + index}]", split, in_head=chain.tail is chain.head)
+                cuts = self._cut(items[index], f"{name}[{first + index}]", split, chain.tail is chain.head)
                 self._blocks_remembered += len(cuts) or 1
-                chain = self._reached[trails[index]] = self._append(chain, cuts, trails[index])
+                chain = reached[trails[index]] = chain.after(cuts, trails[index])
         finally:
-            self._forget_oldest()
+            if self._blocks_remembered > _MOST_BLOCKS_REMEMBERED:
+                self._forget_oldest()
         return chain
 
     def digest(self, data: bytes) -> int:
@@ -164,49 +172,26 @@ class Chains:
             trim(self._reached, len(self._reached) - 1)
             trim(self._cuts, len(self._cuts) - 1)
 
-    def _cut(self, item: Raw, path: str, split: Splitter, *, in_head: bool) -> list[_Cut]:
-        key = (split, in_head, xxh3_64_intdigest(item, xxh3_64_intdigest(path.encode(), self._seed)))
+    def _cut(self, item: Raw, path: str, split: Splitter, in_head: bool) -> list[_Cut]:
+        key = (split, in_head, xxh3_64_intdigest(item, self._seed) ^ hash(path))
         if (cuts := self._cuts.get(key)) is None:
             cuts = []
             for part in split(msgspec.json.decode(item), path):
                 if len(cuts) == MOST_BLOCKS:
                     raise UnreadableError(_TOO_MANY_BLOCKS)
                 form, piece = Canonical(part.value, self.digest), None
-                if part.in_prefix and not part.marks_previous:
-                    piece = self._piece(part, form, in_head=in_head)
-                    in_head = piece.section is not Section.MESSAGES
-                cuts.append(_Cut(sys.intern(part.path), piece, part.in_prefix, tuple(form.lifetimes), part.cites))
+                # Bedrock's `cachePoint` is no block, but a marker on the block before it.
+                if part.in_prefix and not (len(part.value) == 1 and "cachePoint" in part.value):
+                    in_head = in_head and part.role == "system"
+                    piece = self._piece(part, form, in_head)
+                cuts.append(_Cut(sys.intern(part.path), piece, part.in_prefix, form.lifetimes, form.cites))
             self._cuts[key] = cuts
         return cuts
 
-    def _append(self, chain: Chain, cuts: list[_Cut], trail: int) -> Chain:
-        tail, head, markers, odd_marker = chain.tail, chain.head, chain.markers, chain.odd_marker
-        cites = chain.cites
-        for cut in cuts:
-            cites |= cut.cites
-            if cut.piece:
-                tail = Block.after(tail, cut.piece, cut.path)
-            if tail is None or not cut.in_prefix:
-                odd_marker |= bool(cut.lifetimes)
-                continue
-            if tail.depth > MOST_BLOCKS:
-                raise UnreadableError(_TOO_MANY_BLOCKS)
-            if tail.piece.section is not Section.MESSAGES:
-                head = tail
-            if cut.lifetimes:
-                odd_marker |= None in cut.lifetimes
-                markers += tuple(Marker(tail, lifetime) for lifetime in cut.lifetimes if lifetime is not None)
-                if len(markers) > _MOST_MARKERS:
-                    raise UnreadableError(f"more than {_MOST_MARKERS:,} markers")
-        return Chain(trail, tail, head, markers, odd_marker, cites)
-
-    def _piece(self, part: Part, form: Canonical, *, in_head: bool) -> Piece:
+    def _piece(self, part: Part, form: Canonical, in_head: bool) -> Piece:
         content = self.digest(part.role.encode() + form.text)
         if self._texts is not None:
             self._texts[content] = form.text
-        if in_head and part.role == "system":
-            section = Section.TOOLS if part.kind == "tool" else Section.SYSTEM
-        else:
-            section = Section.MESSAGES
+        section = _MESSAGES if not in_head else _TOOLS if part.kind == "tool" else _SYSTEM
         size = form.size + part.hidden_bytes
         return Piece(content, size, section, part.role, part.kind, part.markable, part.opens, form.has_image)

@@ -13,7 +13,7 @@ from warmfront.cache.prompt import Marker, Prompt
 from warmfront.cache.rules import Rules
 from warmfront.dialects.markers import LIFETIMES, TTLS, find_markers
 from warmfront.dialects.parts import decoded, member
-from warmfront.dialects.splice import Splicer
+from warmfront.dialects.splice import Splicer, members_of
 
 LONGEST_KEY = 64
 """Characters in a `prompt_cache_key`."""
@@ -68,18 +68,19 @@ def retention_breach(prompt: Prompt | None, rules: Rules | None, applied: str | 
 
 def permitted(plan: Plan, rules: Rules, controls: Controls) -> Plan:
     """As much of the plan as the destination accepts and the controls allow."""
-    markers = () if rules.marker == "none" or controls.no_caching else plan.markers
-    if controls.shortens:
-        markers = tuple(Marker(marker.block, rules.lifetimes[0]) for marker in markers)
-    if not rules.marks_tools:
-        markers = tuple(marker for marker in markers if not marker.block.piece.kind.startswith("tool"))
+    markers = []
+    for marker in () if rules.marker == "none" or controls.no_caching else plan.markers:
+        lifetime = rules.lifetimes[0] if controls.short_retention else marker.lifetime
+        is_on_a_tool = marker.block.piece.kind in ("tool", "tool_call", "tool_result")
+        if lifetime in rules.lifetimes and lifetime in TTLS and (rules.marks_tools or not is_on_a_tool):
+            markers.append(Marker(marker.block, lifetime))
     takes_key = rules.cache_key == "routes" or (rules.cache_key == "partitions" and not controls.partition)
-    return replace(
-        plan,
-        markers=tuple(marker for marker in markers if marker.lifetime in rules.lifetimes and marker.lifetime in TTLS),
+    return Plan(
+        tuple(markers),
+        plan.reason,
         explicit=plan.explicit and rules.marker == "prompt_cache_breakpoint",
+        key=plan.key if plan.key and takes_key and len(plan.key) <= LONGEST_KEY else None,
         replaces=plan.replaces and rules.marker != "none",
-        key=plan.key if takes_key and len(plan.key or "") <= LONGEST_KEY else None,
     )
 
 
@@ -100,6 +101,13 @@ def impose(splicer: Splicer, rules: Rules, controls: Controls, *, strip_markers:
         splicer.set_within("prompt_cache_options", "mode", b'"explicit"')
     if controls.no_caching and rules.off_switch == "cacheControl":
         splicer.set("cacheControl", b'{"mode":"OFF"}')
+
+
+def keeps_to(body: bytes, rules: Rules, controls: Controls) -> bool:
+    """Whether a body asks for no more retention than is allowed. A member given twice outlives its removal."""
+    splicer = Splicer(body, members_of(body))
+    impose(splicer, rules, replace(controls, partition=None), strip_markers=False)
+    return splicer.result() == body
 
 
 def _partition(splicer: Splicer, name: str, secret: str) -> None:

@@ -1,6 +1,7 @@
 """How markers are spelled on the wire."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -56,12 +57,17 @@ def lifetime_of(name: str, marker: Any) -> int | None:
 
 def spell(marker: Marker, rules: Rules, inherited: int | None = None) -> bytes:
     """The value of the member named `rules.marker`. The default lifetime goes unsaid, as some models refuse any."""
-    if rules.marker == "prompt_cache_breakpoint":
+    return _spelled(rules.marker, marker.lifetime, inherited)
+
+
+@cache
+def _spelled(name: str, lifetime: int, inherited: int | None) -> bytes:
+    if name == "prompt_cache_breakpoint":
         value, default = {"mode": "explicit"}, inherited or BREAKPOINT_LIFETIME
     else:
-        value, default = {"type": "default" if rules.marker == "cachePoint" else "ephemeral"}, LIFETIMES["5m"]
-    if marker.lifetime != default:
-        value["ttl"] = TTLS[marker.lifetime]
+        value, default = {"type": "default" if name == "cachePoint" else "ephemeral"}, LIFETIMES["5m"]
+    if lifetime != default:
+        value["ttl"] = TTLS[lifetime]
     return msgspec.json.encode(value)
 
 

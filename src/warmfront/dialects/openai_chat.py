@@ -40,26 +40,6 @@ class _Body(SharedBody, total=False):
 _decode = msgspec.json.Decoder(_Body).decode
 
 
-class OpenAIChat(OpenAIDialect):
-    name = "openai-chat"
-    paths = re.compile(r"(/deployments/(?P<model>[^/]+))?/chat/completions$")
-    meter = ChatMeter
-
-    def _parse(self, body: bytes, chains: Chains, path: str, headers: Mapping[str, str]) -> Request:
-        members = _decode(body)
-        request = self._start_request(body, members, path)
-        request.omits_usage = request.stream and not member(decoded(members.get("stream_options")), "include_usage")
-        chain = chains.extend(chains.start(self.name), "tools", members.get("tools"), tool_part)
-        chain = chains.extend(chain, "functions", members.get("functions"), tool_part)
-        chain = chains.extend(chain, "messages", members.get("messages"), _split_message)
-        return finish_request(request, chain, chains, {name: members.get(name) for name in _SETTINGS})
-
-    def _edit(self, splicer: Splicer, plan: Plan, rules: Rules, *, ask_usage: bool) -> None:
-        write_plan(splicer, plan, rules, "text")
-        if ask_usage:
-            splicer.set_within("stream_options", "include_usage", b"true")
-
-
 def _split_message(item: Any, path: str) -> list[Part]:
     message = as_object(item, path)
     role = ROLES.get(str(message.get("role")), "user")
@@ -68,8 +48,33 @@ def _split_message(item: Any, path: str) -> list[Part]:
         parts.append(Part(f"{path}.reasoning_content", {"thinking": reasoning}, role, "thinking"))
     # A message of the old `function` role takes nothing but a string.
     markable = frozenset() if message.get("role") == "function" else _MARKABLE
-    content = as_parts(message.pop("content", None) or None, f"{path}.content")
-    parts += content_parts(content, f"{path}.content", role, markable)
-    calls = as_parts(message.pop("tool_calls", None) or None, f"{path}.tool_calls")
-    parts += [Part(f"{path}.tool_calls[{index}]", call, role, "tool_call") for index, call in enumerate(calls)]
+    if content := message.pop("content", None):
+        holder = f"{path}.content"
+        parts += content_parts(as_parts(content, holder), holder, role, markable)
+    if calls := message.pop("tool_calls", None):
+        for index, call in enumerate(as_parts(calls, f"{path}.tool_calls")):
+            parts.append(Part(f"{path}.tool_calls[{index}]", call, role, "tool_call"))
     return as_message(parts, message, path, role)
+
+
+class OpenAIChat(OpenAIDialect):
+    name = "openai-chat"
+    paths = re.compile(r"(/deployments/(?P<model>[^/]+))?/chat/completions$")
+    meter = ChatMeter
+    split_message = staticmethod(_split_message)
+
+    def _parse(self, body: bytes, chains: Chains, path: str, headers: Mapping[str, str]) -> Request:
+        members = _decode(body)
+        request = self._start_request(body, members, path)
+        request.omits_usage = request.stream and not member(decoded(members.get("stream_options")), "include_usage")
+        chain = chains.extend(chains.start(self.name), "tools", members.get("tools"), tool_part)
+        chain = chains.extend(chain, "functions", members.get("functions"), tool_part)
+        chain = chains.extend(chain, "messages", members.get("messages"), self.split_message)
+        return finish_request(
+            request, chain, chains, {name: members.get(name) for name in _SETTINGS if name in members}
+        )
+
+    def _edit(self, splicer: Splicer, plan: Plan, rules: Rules, *, ask_usage: bool) -> None:
+        write_plan(splicer, plan, rules, "text")
+        if ask_usage:
+            splicer.set_within("stream_options", "include_usage", b"true")

@@ -1,6 +1,7 @@
 """Small readers for the loosely typed insides of a request, shared by the dialects."""
 
 from collections.abc import Iterator
+from types import NoneType
 from typing import Any
 
 import msgspec
@@ -17,11 +18,12 @@ ROLES: dict[str, Role] = {
     "function": "tool",
 }
 
+_STRING_OR_NULL = (str, NoneType)
 _HOSTED_TOOL_BYTES = 4000  # A tool that the provider defines is declared in a line, and prompted in a page.
 
 
 def as_object(value: Any, path: str) -> dict[str, Any]:
-    if not isinstance(value, dict) or not isinstance(value.get("type", ""), str | None):
+    if not isinstance(value, dict) or not isinstance(value.get("type"), _STRING_OR_NULL):
         raise UnreadableError(f"{path} is not an object with a proper type")
     return value
 
@@ -30,9 +32,13 @@ def as_parts(content: Any, path: str) -> list[dict[str, Any]]:
     """A message's content as a list of parts. A string is one text part."""
     if isinstance(content, str):
         return [{"type": "text", "text": content}]
-    if not isinstance(content, list | None):
+    if content is None:
+        return []
+    if not isinstance(content, list):
         raise UnreadableError(f"{path} is neither a string nor a list")
-    return [as_object(part, path) for part in content or ()]
+    for part in content:
+        as_object(part, path)
+    return content
 
 
 def is_blank(part: dict[str, Any]) -> bool:

@@ -9,6 +9,7 @@ import ctypes
 import re
 from collections.abc import Mapping
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -75,13 +76,13 @@ class Splicer:
     def find(self, path: str) -> Raw:
         """The value at a path such as `messages[3].content[0]`. A string stands for the list of one that it means."""
         found: Any = self.members
-        for name, index in _STEPS.findall(path):
-            if name:
-                found = (members_of(found) if isinstance(found, Raw) else found)[name]
-            elif isinstance(found, list):
-                found = found[int(index)]
+        for step in _steps_of(path):
+            if not isinstance(found, Raw):
+                found = found[step]
+            elif isinstance(step, str):
+                found = members_of(found)[step]
             elif is_list(found):
-                found = items_of(found)[int(index)]
+                found = items_of(found)[step]
         assert isinstance(found, Raw)
         return found
 
@@ -94,9 +95,9 @@ class Splicer:
         """Set a member of the object at `path`. A string there becomes a list of one text part that has the member."""
         part = self.find(path)
         if is_string(part):
-            start = self._span(part)[0]
+            start, end = self._span(part)
             self._edits[start, start, _Kind.TEXT, name] = b'[{"type":"%b","text":' % text_type.encode()
-            self.insert_after(part, b',"%b":%b}]' % (name.encode(), value))
+            self._edits[end, end, _Kind.TEXT, ""] = b',"%b":%b}]' % (name.encode(), value)
         else:
             self.set(name, value, part)
 
@@ -134,20 +135,25 @@ class Splicer:
 
     def result(self) -> bytes:
         # Whether a comma is due depends on the neighbouring edits, so it is judged from what has been written so far.
-        body, done, edited = memoryview(self._body), 0, bytearray()
+        body, done = memoryview(self._body), 0
+        pieces: list[bytes | memoryview] = []
         for (start, end, kind, _), text in sorted(self._edits.items()):
             if start < done:
                 raise ValueError("edits overlap")
-            edited += body[done:start]
+            pieces.append(body[done:start])
             done = end
-            if kind is _Kind.NEW_MEMBER and edited[_last_sign(edited)] != _BRACE:
-                edited += b","
-            elif not text and edited[sign := _last_sign(edited)] == _COMMA:
-                del edited[sign:]
-            elif not text and (comma := _NEXT_COMMA.match(self._body, end)):
-                done = comma.end()
-            edited += text
-        return b"".join((edited, body[done:]))
+            if kind is _Kind.NEW_MEMBER or not text:
+                index, at = _last_sign(pieces)
+                sign = pieces[index][at]
+                if text:
+                    pieces.append(b"" if sign == _BRACE else b",")
+                elif sign == _COMMA:
+                    pieces[index:] = [pieces[index][:at]]
+                elif comma := _NEXT_COMMA.match(self._body, end):
+                    done = comma.end()
+            pieces.append(text)
+        pieces.append(body[done:])
+        return b"".join(pieces)
 
     def _span(self, view: Raw) -> tuple[int, int]:
         start = _address(view) - self._address
@@ -156,9 +162,16 @@ class Splicer:
         return start, start + len(view)
 
 
-def _last_sign(text: bytearray) -> int:
-    """Where the last byte is that is not white space."""
-    at = len(text) - 1
-    while text[at] in b" \t\r\n":
-        at -= 1
-    return at
+@lru_cache(maxsize=4096)
+def _steps_of(path: str) -> tuple[str | int, ...]:
+    return tuple(name or int(index) for name, index in _STEPS.findall(path))
+
+
+def _last_sign(pieces: list[bytes | memoryview]) -> tuple[int, int]:
+    """Where the last byte is that is not white space: in which piece, and at which place in it."""
+    index, at = len(pieces) - 1, len(pieces[-1]) - 1
+    while at < 0 or pieces[index][at] in b" \t\r\n":
+        if (at := at - 1) < 0:
+            index -= 1
+            at = len(pieces[index]) - 1
+    return index, at

@@ -5,7 +5,7 @@ import re
 LONGEST_EVENT = 64 * 2**20
 
 _ENDINGS = (b"\n\n", b"\n\r\n", b"\r\r")
-_AFTER_ENDING = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)|(?<=\r\r)(?!\n)")
+_AFTER_ENDING = re.compile(rb"(?<=\n\n)|(?<=[\r\n]\r\n)|(?<=[\r\n]\r)(?!\n)")
 
 
 class EventBuffer:

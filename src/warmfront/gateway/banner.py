@@ -27,7 +27,9 @@ def banner(gateway: Gateway) -> str:
         if name in gateway.upstreams
     ]
     # Behind any base URL Claude Code turns tool search off, and then loads every MCP schema into every prompt.
-    tool_search = "" if "ENABLE_TOOL_SEARCH" in os.environ else " ENABLE_TOOL_SEARCH=true"
+    # Only Anthropic is known to take the blocks that it adds.
+    is_wanted = gateway.upstreams["anthropic"].provider == "anthropic" and "ENABLE_TOOL_SEARCH" not in os.environ
+    tool_search = " ENABLE_TOOL_SEARCH=true" if is_wanted else ""
     pastes.append(("Claude Code", f"ANTHROPIC_BASE_URL={url}/anthropic{tool_search} claude"))
     others = ", ".join(name for name in gateway.upstreams if name not in _VARIABLES)
 

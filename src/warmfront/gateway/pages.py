@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Self
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 
 from warmfront.gateway.gate import Gate, token_in
 from warmfront.hosts import is_loopback
@@ -26,7 +26,7 @@ _STATUS_SECONDS = 2
 _PATIENCE_SECONDS = 20
 _MOST_WAITING = 32
 _MOST_ALARMS = 100
-_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
+_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "via")
 _PRIVATE = {
     "cache-control": "no-store",
     "cross-origin-resource-policy": "same-origin",
@@ -124,7 +124,9 @@ def _admit(request: web.BaseRequest, gate: Gate) -> str | None:
         raise RefusedError("a page of another site may not read this one")
     if gate.pages_are_open:
         # Another site can point its own name at this machine, but the browser still sends that name.
-        if not is_loopback(_host_of(request)) or any(name in headers for name in _PROXY_HEADERS):
+        # Stock nginx adds no header, and shows itself only by speaking HTTP/1.0.
+        is_proxied = request.version < HttpVersion11 or any(name in headers for name in _PROXY_HEADERS)
+        if is_proxied or not is_loopback(_host_of(request)):
             raise RefusedError(f"under another name than localhost, or behind a proxy, this page is {_UNTIL_A_TOKEN}")
         return None
     token = token_in(request)

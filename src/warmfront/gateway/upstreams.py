@@ -1,7 +1,6 @@
 """The only places to which a request can go. A request names one, and never chooses a host."""
 
 import re
-import urllib.request
 from itertools import product
 
 from msgspec import Struct
@@ -9,6 +8,7 @@ from yarl import URL
 
 from warmfront.cache.catalog import providers
 from warmfront.config import Settings, UpstreamSettings
+from warmfront.endpoints import proxy_for
 from warmfront.errors import InputError
 from warmfront.routing.router import replica_name
 from warmfront.runtime.callers import key_from_environment
@@ -98,13 +98,4 @@ def replica_at(name: str, address: str, key: str | None) -> Replica:
     if url.scheme not in ("http", "https") or not url.host or url.query_string or url.fragment or url.user:
         raise InputError(f"the URL of upstream {name} must be like https://host/path, with no query or password")
     host = url.host_port_subcomponent or url.host
-    return Replica(name, str(url).rstrip("/"), host, url.raw_path.rstrip("/"), _proxy_for(url.scheme, host), key)
-
-
-def _proxy_for(scheme: str, host: str) -> str | None:
-    """Looked up once: aiohttp would do so in a thread for every request, and add passwords from .netrc."""
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(host):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+    return Replica(name, str(url).rstrip("/"), host, url.raw_path.rstrip("/"), proxy_for(url.scheme, host), key)

@@ -258,7 +258,12 @@ class Exchange:
         hands_off = self._hands_off()
         demanded = controls.shortens or (controls.partition and self.caller.isolation != "none")
         if demanded or (controls.partition and not hands_off and not policy.observe):
-            self.body = self.dialect.edit(request, NO_PLAN, rules, controls=controls)
+            try:
+                self.body = self.dialect.edit(request, NO_PLAN, rules, controls=controls)
+            except UnreadableError as error:
+                call.note = f"not edited: {error}"
+                check_uninspected(self.route.method, self.route.path, call.note, self.caller, policy)
+                return
             self._unplanned = self.body if demanded else None
             request = self._parse(self.body)
         if hands_off:
