@@ -85,13 +85,13 @@ class Following:
                 self._behind = _NEWEST_ROWS
             self._begin_following()
         self._follow(self._follower or self._begin_following(), newest)
+        if time.monotonic() - self._saved_at > _CHECKPOINT_SECONDS:
+            self.save()
         if self._behind:
             return True
         caught_up()
         if self.state.backlog:
             self._read_backlog()
-        if time.monotonic() - self._saved_at > _CHECKPOINT_SECONDS:
-            self.save()
         return bool(self.state.backlog)
 
     def _begin_following(self) -> Follower:
@@ -112,8 +112,9 @@ class Following:
             self.state.last = follower.last or 0
             self._behind = max(0, newest - self.state.last)
             seen, unread = self.reader.diagnose(calls), []
-            if not self._behind and abs(now - self._swept_at) >= _SWEEP_SECONDS:
-                self._swept_at, unread = now, self.reader.never_read(now - _LATE_READ_SECONDS)
+            if (seen or not self._behind) and abs(now - self._swept_at) >= _SWEEP_SECONDS:
+                read_until = seen[-1].call.time if self._behind else now
+                self._swept_at, unread = now, self.reader.never_read(read_until - _LATE_READ_SECONDS)
                 self.state.tally.forget_old(now)
             self._count(self.reader, seen, unread)
             self.recent.add(seen, unread)
