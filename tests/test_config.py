@@ -32,9 +32,10 @@ BAD_CONFIGS = {
     "not UTF-8 text": "port = 1".encode("utf-16"),
     "over 1 MB": "#" * 2**21,
     "nested too deeply": "rules = " + "[" * 100_000,
-    r"up to 1,000,000,000 - at `\$.keep_alive`": "keep_alive = inf",
-    r"up to 1,000,000,000 - at `\$.prices\[0].plain`": "prices = [{ plain = nan }]",
-    r"up to 1,000,000,000 - at `\$.rules\[0].lifetimes\[1]`": f"rules = [{{ lifetimes = [300, {10**400}] }}]",
+    r"and a billion - at `\$.keep_alive`": "keep_alive = inf",
+    r"and a billion - at `\$.prices\[0].plain`": "prices = [{ plain = nan }]",
+    r"and a billion - at `\$.rules\[0].lifetimes\[1]`": f"rules = [{{ lifetimes = [300, {10**400}] }}]",
+    r"a billion - at `\$.rules\[0].bytes_per_token`": "rules = [{ bytes_per_token = 1e-320 }]",
     "digits": "port = " + "9" * 5000,
     r"no null character - at `\$.ledger`": r'ledger = "a\u0000b"',
 }

@@ -20,7 +20,7 @@ Retention = Literal["standard", "zero", "no-cache"]
 
 _LONGEST_CONFIG = 2**20
 _LARGEST_NUMBER = 10**9
-"""Ample for any setting, and small enough that sums of prices and times stay finite."""
+"""Its inverse is the smallest. Ample for any setting, and what is computed from such numbers stays finite."""
 
 
 class UpstreamSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -143,7 +143,7 @@ def _check_values(value: object, place: str) -> None:
     elif isinstance(value, list):
         for index, item in enumerate(value):
             _check_values(item, f"{place}[{index}]")
-    elif isinstance(value, int | float) and not abs(value) <= _LARGEST_NUMBER:
-        raise InputError(f"Expected a number up to {_LARGEST_NUMBER:,} - at `{place}`")
+    elif isinstance(value, int | float) and value and not 1 / _LARGEST_NUMBER <= abs(value) <= _LARGEST_NUMBER:
+        raise InputError(f"Expected a number between a billionth and a billion - at `{place}`")
     elif isinstance(value, str) and "\0" in value:
         raise InputError(f"Expected text with no null character - at `{place}`")

@@ -128,7 +128,7 @@ def test_a_reply_with_a_length_and_chunks_is_refused_or_read_by_its_chunks(gatew
 
 @pytest.mark.parametrize(
     "where",
-    [*list(BREAKS)[:-1], pytest.param("at a bad chunk size", marks=pytest.mark.xfail(run=False, reason="it hangs"))],
+    BREAKS,
 )
 def test_a_reply_that_breaks_later_breaks_for_the_client_and_keeps_its_usage(gateway, upstream, where):
     opening, rest = BREAKS[where]
@@ -161,9 +161,7 @@ def test_a_stream_is_ended_only_by_its_last_chunk_even_when_its_usage_is_kept_fr
     assert (answer.body, answer.whole) == (word * 2, True)
 
 
-@pytest.mark.parametrize(
-    "late", [False, pytest.param(True, marks=pytest.mark.xfail(run=False, reason="they do"))], ids=["at once", "later"]
-)
+@pytest.mark.parametrize("late", [False, True], ids=["at once", "later"])
 def test_bytes_after_a_reply_never_answer_another_request(gateway, upstream, late):
     stray = reply(b"for somebody else")
     peers = keep_peers(upstream, reply() if late else reply() + stray)

@@ -116,7 +116,6 @@ def test_a_bad_chunk_is_refused_and_never_ends_a_request_upstream(gateway, upstr
 
 
 @either_path
-@pytest.mark.xfail(run=False, reason="it hangs")
 def test_a_bad_chunk_late_in_a_body_ends_the_request(gateway, upstream, path):
     client = gateway.connect(head(CHUNKED, path=path) + chunk(b" "))
     assert gateway.serves_others()
@@ -206,9 +205,7 @@ def test_a_client_that_wants_one_reply_gets_it_and_is_closed(gateway, asked):
     assert (client.reply().body, client.is_closed()) == (ANSWER, True)
 
 
-@pytest.mark.parametrize(
-    "connection", ["close", pytest.param("keep-alive", marks=pytest.mark.xfail(run=False, reason="it never ends"))]
-)
+@pytest.mark.parametrize("connection", ["close", "keep-alive"])
 def test_a_stream_reaches_an_http_1_0_client_without_chunks(gateway, upstream, connection):
     peers = []
     upstream.answer = lambda peer: peer.send(STREAM_HEAD, chunk(START)) and peers.append(peer)

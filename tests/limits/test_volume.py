@@ -127,7 +127,6 @@ def test_a_body_in_a_million_chunks_takes_no_more_room_than_its_bytes(gateway, u
     assert (answer.body, b"a" * 2 * 10**6 in upstream.requests[0].body) == (ANSWER, True)
 
 
-@pytest.mark.xfail(run=False, reason="there is none yet")
 def test_many_large_bodies_at_once_share_one_budget(gateway, upstream):
     """Together they are 1.9 GB, and none ends until all are nearly sent."""
     parts = [OPENING, *GIGABYTE[:60], CLOSING]
@@ -137,4 +136,4 @@ def test_many_large_bodies_at_once_share_one_budget(gateway, upstream):
         assert gateway.serves_others()
         for client in clients:
             client.send(CLOSING)
-        assert {client.reply().status for client in clients} <= {200, 503}
+        assert {client.reply().status for client in clients} == {200}

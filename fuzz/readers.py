@@ -1,0 +1,95 @@
+"""Any file gives calls whose counts make sense, or an `InputError`."""
+
+import json
+import math
+from contextlib import suppress
+
+from fuzz.commands import among
+from tests.builders import MARK, MARK_1H, START, TOOL, messages_body, text
+from tests.dialects import samples
+from tests.logs import (
+    test_batch,
+    test_bedrock,
+    test_codex,
+    test_gemini_cli,
+    test_har,
+    test_langfuse,
+    test_litellm,
+    test_otel,
+)
+from tests.logs.made_up import answered, exchange, line, reply, said
+from warmfront.errors import InputError
+from warmfront.logs import read_logs
+
+VOCABULARY = ["logs/*.py", "dialects/*_reply.py"]
+
+_WRITES = {"cache_creation_input_tokens": 2000, "cache_creation": {"ephemeral_1h_input_tokens": 2000}}
+_READS = {"cache_read_input_tokens": 2000}
+_OPENAI = {"usage": {"prompt_tokens": 3000, "completion_tokens": 1, "prompt_tokens_details": {"cached_tokens": 1024}}}
+_GEMINI = {"usageMetadata": {"promptTokenCount": 3000, "cachedContentTokenCount": 2048}}
+_STREAM = samples.as_sse({"type": "message_start", "message": reply(9)}).decode()
+_USE, _RESULT = {"type": "tool_use", "id": "t", "name": "Read"}, {"type": "tool_result", "tool_use_id": "t"}
+
+
+def _body(system="Be brief."):
+    return messages_body([text("Hi", MARK)], system=[text(system, MARK_1H)], tools=[TOOL])
+
+
+def _elsewhere(number, host, sample, response):
+    return exchange(number, host=host, path=sample[0], request=sample[1], response=response)
+
+
+_TRACED = {"timestamp": START, "url": "https://api.anthropic.com/v1/messages", "headers": {}, "body": _body()}
+_MESSAGES = json.dumps([{"role": "user", "parts": [{"type": "text", "content": "Hi"}]}])
+_LOGS = {
+    "exchanges": [
+        exchange(1, request=_body(), response=reply(1, **_WRITES), seconds=2, tenant="acme"),
+        exchange(9, request=_body("Be kind."), response=reply(2, **_WRITES)),
+        exchange(4000, request=_body(), response=_STREAM),
+    ],
+    "other hosts": [
+        _elsewhere(1, "api.openai.com", samples.chat("gpt-5.6"), _OPENAI),
+        _elsewhere(2, "generativelanguage.googleapis.com", samples.gemini("gemini-2.5-pro"), _GEMINI),
+    ],
+    "claude code": [
+        said("Hi", 0),
+        answered(1, 3, [_USE], _WRITES, requestId="r"),
+        said([_RESULT | {"content": "Leeds"}], 4),
+        line("system", 5, subtype="compact_boundary"),
+        answered(2, 4000, [text("Done")], _WRITES, isSidechain=False),
+    ],
+    "claude trace": [{"request": _TRACED, "response": {"timestamp": START + 2, "status_code": 200, "body": reply()}}],
+    "har": [{"log": {"entries": [test_har.entry(test_har.REPLY, "identity")]}}],
+    "batch": [test_batch.requests("a"), test_batch.result("a")],
+    "bedrock": [
+        test_bedrock.invocation(
+            "InvokeModel", {"inputTokenCount": 3, "inputBodyJson": _body()}, {"outputBodyJson": reply()}
+        )
+    ],
+    "litellm": [test_litellm.payload(messages=_body()["messages"], metadata={"usage_object": test_litellm.CACHED})],
+    "otel": [
+        test_otel.span(test_otel.chat(cache_read_tokens=50) | {"gen_ai.input.messages": _MESSAGES}, "a", "b"),
+        {"context": {"trace_id": "t", "span_id": "b"}, "start_time": "2027-01-01", "attributes": test_otel.chat()},
+    ],
+    "otel, flattened": [
+        test_otel.span(test_otel.chat() | {"gen_ai.prompt.0.role": "user", "gen_ai.prompt.0.content": "Hi"})
+    ],
+    "langfuse": [{"data": [test_langfuse.generation({"input": 5, "output": 1} | _READS, input=_body()["messages"])]}],
+    "codex": [*test_codex.opening("a", 0), *test_codex.history(5, 9), *test_codex.opening("b", 20, forked_from_id="a")],
+    "gemini cli": [test_gemini_cli.SESSION, test_gemini_cli.ASKED, test_gemini_cli.ANSWERED],
+    "trace": [
+        {"t": 0, "after": 0, "add": [2000, 64], "head": 1, "tenant": "a", "stop": "tool_use"},
+        {"t": 400.5, "after": 2, "add": [30], "head": 1},
+    ],
+    "mooncake": [{"timestamp": at, "input_length": 1100, "output_length": 5, "hash_ids": [0, 1, at]} for at in (2, 9)],
+}
+SEEDS = [(name, "".join(json.dumps(record) + "\n" for record in log).encode()) for name, log in _LOGS.items()]
+
+
+def check(case, payload):
+    with among({"log": payload}), suppress(InputError):
+        for call in read_logs(["log"], keep_text=True, traces=True).calls:
+            assert math.isfinite(call.time)
+            assert isinstance(call.model, str)
+            if usage := call.usage:
+                assert min(usage.plain, usage.read, usage.output, usage.written - usage.written_long) >= 0

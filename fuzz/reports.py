@@ -1,0 +1,19 @@
+"""Whatever the readers let through, `analyze` and `replay` can report on."""
+
+from fuzz import readers
+from fuzz.commands import among, command
+
+VOCABULARY = readers.VOCABULARY
+SEEDS = [
+    (line, payload)
+    for name, payload in readers.SEEDS
+    for line in (
+        "replay log" if name in ("trace", "mooncake") else "analyze log --html page --csv sheet",
+        "replay log --json",
+    )
+]
+
+
+def check(case, payload):
+    with among({"log": payload}):
+        command(case)
