@@ -5,6 +5,8 @@ import pytest
 
 from tests.builders import SONNET
 from warmfront.analysis.estimate import Workload, estimate
+from warmfront.cache.catalog import Catalog
+from warmfront.cache.prices import PriceEntry
 from warmfront.errors import InputError
 
 
@@ -86,3 +88,15 @@ def test_what_has_no_price_is_refused(catalog):
         estimate(load(10), "claude-sonnet-9", catalog)
     with pytest.raises(InputError, match="no batch price"):
         estimate(load(10, batch=True), "deepseek-v4-pro", catalog)
+
+
+def test_tokens_past_a_models_maximum_are_billed_as_plain():
+    capped = Catalog([{"provider": "anthropic", "model": SONNET, "maximum": 5000}])
+    assert estimate(load(100_000, variable=0), SONNET, capped).best.hit_rate == pytest.approx(0.5)
+
+
+def test_leaving_a_prompt_unmarked_is_never_the_advice():
+    cheap_writes = Catalog(price_entries=[PriceEntry(model="gpt-5.6-sol", plain=100, write=50, read=10)])
+    result = estimate(load(1, prefix=1100, variable=100_000), "gpt-5.6-sol", cheap_writes)
+    assert result.options[0].way == "unmarked"
+    assert result.best is not result.options[0]

@@ -32,7 +32,7 @@ class Server:
     async def answer(self, request):
         key, body = request.headers["authorization"].removeprefix("Bearer "), await request.json()
         self.requests.append((key, body))
-        prompt = body["messages"][0]["content"]
+        prompt = str(body["messages"][0]["content"])
         entry = (self._chance.randrange(self.replicas), key if self.cache == "per_key" else "", prompt)
         hit = self.cache != "none" and entry in self._entries
         trouble = self.trouble(self)
@@ -46,11 +46,11 @@ class Server:
         return web.json_response({"usage": {"prompt_tokens": tokens, "prompt_tokens_details": details}})
 
     @asynccontextmanager
-    async def endpoint(self):
+    async def endpoint(self, model="small"):
         app = web.Application()
         app.router.add_post("/v1/chat/completions", self.answer)
         async with TestServer(app) as server:
-            yield Endpoint(str(server.make_url("/v1")), "small", "openai", Catalog(), self.clock)
+            yield Endpoint(str(server.make_url("/v1")), model, "openai", Catalog(), self.clock)
 
     async def audit(self, samples=20, repeats=1):
         async with self.endpoint() as endpoint:

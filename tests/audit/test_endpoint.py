@@ -26,8 +26,8 @@ def test_other_urls_are_refused(catalog, url):
         Endpoint(url, "m", "openai", catalog)
 
 
-async def ask(server):
-    async with server.endpoint() as endpoint, endpoint.client:
+async def ask(server, model="small"):
+    async with server.endpoint(model) as endpoint, endpoint.client:
         return await endpoint.ask(FIRST, "one two")
 
 
@@ -52,3 +52,10 @@ async def test_a_reasoning_model_gets_the_limit_that_it_asks_for():
     server = Server(trouble=refuse)
     await ask(server)
     assert [min(body) for _, body in server.requests] == ["max_tokens", "max_completion_tokens"]
+
+
+async def test_a_marker_is_dropped_where_the_endpoint_refuses_it():
+    refusal = web.Response(status=400, text="Unknown parameter: 'cache_control'.")
+    server = Server(trouble=lambda server: refusal if len(server.requests) == 1 else None)
+    await ask(server, "claude-haiku-4-5")
+    assert ["cache_control" in str(body) for _, body in server.requests] == [True, False]

@@ -35,6 +35,11 @@ def test_one_request_is_pictured(run, saved):
     assert rows["system[0]"][:3] == ["system", "7,414", "7,435"]
     assert rows["system[0]"][-2:] == ["marker", "5m"]
     assert "Passed: 0 errors and 0 warnings" in out
+    assert " \n" not in out
+
+
+def test_a_finding_with_no_place_is_headed_by_its_problem(run, saved):
+    assert "\nwarning  unmarked\n" in run("check", saved(messages_body("Hi", system=MANUAL)))[1]
 
 
 def test_a_long_conversation_fits_on_a_screen(run, saved):
@@ -93,6 +98,9 @@ def test_standard_input(run, monkeypatch):
         (b"[" * 100_000, "nested too deeply"),
         (b"{}", "not a request to a model"),
         (b"[1]", "a JSON object"),
+        (b'{"temperature": NaN}', "NaN is not a number"),
+        (b"{'model': 'gpt-4o'}", "use json.dumps"),
+        (b'[{"role": "user", "content": "Hi"}]', "it is a message, not a request"),
         (b'{"model": "gpt-4o", "messages": "Hi"}', "wrong type"),
         (b"{}" * 1001, "more than 1,000 requests"),
     ],
@@ -138,8 +146,8 @@ def rendering_command(saved, order):
     return shlex.join([sys.executable, saved(script.encode(), "render.py")])
 
 
-def test_rendering_in_two_processes_finds_an_order_that_depends_on_hashes(run, saved):
-    status, out, _ = run("check", "--render", rendering_command(saved, "set('abcdefgh')"), "--json")
+def test_rendering_in_separate_processes_finds_an_order_that_depends_on_hashes(run, saved):
+    status, out, _ = run("check", "--render", rendering_command(saved, "{'search', 'refund'}"), "--json")
     assert (status, json.loads(out)["findings"][0]["how"]) == (1, "reordered")
     status, out, _ = run("check", "--render", rendering_command(saved, "sorted(set('abc'))"), "--runs", 3, "--json")
     assert (status, len(json.loads(out)["requests"])) == (0, 3)

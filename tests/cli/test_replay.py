@@ -110,3 +110,31 @@ def test_bad_input_gets_one_line_and_loses_nothing(run, trace, tmp_path):
         assert (status, out, error.count("\n")) == (2, "", 1)
         assert message in error
     assert trace.read_bytes() == before
+
+
+def test_an_output_replaces_only_an_earlier_one_of_its_kind(run, trace, log, tmp_path):
+    before = log.read_bytes()
+    for option, name in (("--export-trace", "shared.jsonl.gz"), ("--decisions", "decisions.jsonl")):
+        assert [run("replay", trace, option, tmp_path / name)[0] for _ in range(2)] == [0, 0]
+        assert "will not write over" in run("replay", option, log, trace)[2]
+    assert log.read_bytes() == before
+
+
+def test_with_no_path_the_usual_places_are_read(run, log, home):
+    assert "name a file or a folder" in run("replay")[2]
+    (home / ".claude/projects").mkdir(parents=True)
+    log.rename(home / ".claude/projects/log.jsonl")
+    assert json.loads(run("replay", "--json")[1])["requests"] == 50
+
+
+def test_a_conversation_of_thousands_of_turns_is_replayed(run, tmp_path):
+    turns = ({"t": n, "after": n, "add": [2 if n else 30_000], "head": 1} for n in range(1900))
+    policies = json.loads(run("replay", write(tmp_path / "t.jsonl", turns), "--json")[1])["policies"]
+    assert policies["floor"]["cost"] == pytest.approx(policies["tail-5m"]["cost"], rel=1e-4)
+
+
+def test_a_fixed_policy_that_beats_the_planner_is_named(run, tmp_path):
+    first = {"t": 0, "after": 0, "add": [9000, 100], "head": 1}
+    lines = [first, *(first | {"t": n * 1000, "after": 1, "add": [100]} for n in range(1, 5))]
+    advice = json.loads(run("replay", write(tmp_path / "t.jsonl", lines), "--json")[1])["advice"]
+    assert "Markers fixed as in `head-1h` would have cost $" in advice

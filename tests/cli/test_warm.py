@@ -115,6 +115,7 @@ def test_a_cache_object_holds_all_but_the_question(warm, emulator, root):
     made, (check,) = json.loads(shown)["cache_object"], json.loads(shown)["calls"]
     assert (status, check["tokens"]["read"]) == (0, made["tokens"])
     assert made["rent"] == pytest.approx(emulator.bill.cost.fees)
+    assert made["cost"] == pytest.approx(made["tokens"] * 0.30e-6)
     assert emulator.requests[1].json["contents"] == [{"role": "user", "parts": [{"text": "Why?"}]}]
     assert emulator.requests[1].json["cachedContent"] == made["name"]
 

@@ -1,9 +1,11 @@
 import io
+import re
 
 import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
+from tests.builders import START
 from tests.report.logs import used
 from warmfront.analysis.text_change import TextChange
 from warmfront.report.build import build_report
@@ -51,3 +53,33 @@ def test_carets_stand_under_the_changed_characters(before, old, new, width):
     was, now, carets = (line.plain for line in changed_characters(TextChange("text", before, old, new, "|end"), width))
     assert cell_len(now[: now.rindex(new)]) == carets.index("^")
     assert cell_len(was.partition("|")[0]) == cell_len(now.partition("|")[0]) == len(carets) <= width
+
+
+@pytest.mark.parametrize("read", [150_000, 1_500_000, 5 * 10**9])
+def test_the_headline_and_its_tables_have_one_precision(catalog, read):
+    report = build_report([used(10, read, 10_000)], catalog)
+    amounts = re.findall(r"\$[\d,]+(\.\d+)?", "\n".join(lines_of(report)[:8]))
+    assert len(amounts) > 5
+    assert len(set(map(len, amounts))) == 1
+
+
+def test_a_fix_names_the_one_tenant_whose_prompt_it_is_in(busy_report):
+    tenants = {fix.title: fix.tenant for fix in busy_report.fixes}
+    assert (tenants["Move the clock out of system[0]"], tenants["Send tools in one order"]) == (None, "engineering")
+
+
+def test_since_says_when_it_leaves_out_every_call(catalog):
+    lines = lines_of(build_report([used(1), used(1, at=60)], catalog, since=START + 100), width=100)
+    assert lines[-1] == "--since leaves out every call in the logs. The latest of the 2 was at 2027-01-01 10:41 UTC."
+
+
+def test_fees_that_are_left_out_are_mentioned(catalog):
+    searched = used(100, model="gemini-3.8-flash", provider="gemini", details={"searches": 3})
+    report = build_report([searched, used(100, details={"summed": True})], catalog)
+    assert [note.kind for note in report.notes[:2]] == ["searches_unpriced", "hosted_tools"]
+    assert lines_of(report)[0].startswith("You paid at least $")
+
+
+def test_reads_that_were_not_reported_are_not_shown_as_none(catalog):
+    lines = lines_of(build_report([used(900, details={"cache_reported": False})], catalog))
+    assert ["read", "n/a", "n/a"] in [line.split() for line in lines]

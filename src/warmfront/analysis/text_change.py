@@ -12,6 +12,7 @@ Looks = Literal["clock", "date", "id", "counter", "name"]
 
 _CONTEXT = 30
 _LONGEST_EXCERPT = 80
+_LONGEST_FIELD = 200
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
 _DAY = (
     r"(?:19|20)\d\d[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:19|20)\d\d|(?:\d{4} ?年 ?)?\d\d? ?月 ?\d\d? ?日"
@@ -64,7 +65,10 @@ def text_change(old: bytes, new: bytes) -> TextChange | None:
     """The first difference between two blocks' canonical JSON, or None if there is none."""
     if old == new:
         return None
-    return _difference(msgspec.json.decode(old), msgspec.json.decode(new), "")
+    try:
+        return _difference(msgspec.json.decode(old), msgspec.json.decode(new), "")
+    except RecursionError:
+        return _changed_characters(old.decode(), new.decode(), "")
 
 
 def volatile_text(block: bytes) -> Iterator[Excerpt]:
@@ -119,15 +123,15 @@ def _difference(old: Any, new: Any, field: str) -> TextChange | None:
     if isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():
         if list(old) != list(new) and old == new:
             return TextChange(field, "", _shortened(", ".join(old)), _shortened(", ".join(new)), "", key_order=True)
-        pairs = [(old[name], new[name], _member(field, name)) for name in old]
+        pairs = ((old[name], new[name], _member(field, name)) for name in old)
     elif isinstance(old, dict) and isinstance(new, dict):
         names = [name for name in old | new if old.get(name) != new.get(name)]
         # A part of another type differs in every member, so it is shown whole.
         if "type" in names or not names:
             return _changed_characters(_spelled(old), _spelled(new), field)
-        pairs = [(old.get(name), new.get(name), _member(field, name)) for name in names]
+        pairs = ((old.get(name), new.get(name), _member(field, name)) for name in names)
     elif isinstance(old, list) and isinstance(new, list):
-        pairs = [(*items, f"{field}[{index}]") for index, items in enumerate(zip_longest(old, new))]
+        pairs = ((*items, f"{field}[{index}]") for index, items in enumerate(zip_longest(old, new)))
     elif old == new and type(old) is type(new):
         return None
     else:
@@ -217,7 +221,8 @@ def _strings(value: Any, field: str) -> Iterator[tuple[str, str]]:
 
 
 def _member(field: str, name: str) -> str:
-    return f"{field}.{name}" if field else name
+    path = f"{field}.{name[-_LONGEST_FIELD:]}" if field else name
+    return path if len(path) <= _LONGEST_FIELD else f"…{path[-_LONGEST_FIELD:]}"
 
 
 def _spelled(value: Any) -> str:

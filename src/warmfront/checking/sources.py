@@ -104,9 +104,13 @@ def _sources(data: bytes, name: str, file: str | None) -> list[Source]:
     return [Source(each, document, file, line) for each, (line, document) in zip(names, found, strict=True)]
 
 
+def _refuse_constant(word: str) -> None:
+    raise ValueError(f"{word} is not a number that JSON allows")
+
+
 def _documents(data: bytes, name: str) -> Iterator[tuple[int, object]]:
     """Each JSON value, with the line on which it starts."""
-    decode = json.JSONDecoder().raw_decode
+    decode = json.JSONDecoder(parse_constant=_refuse_constant).raw_decode
     try:
         text = data.decode(json.detect_encoding(data))
         line, start, end = 1, 0, 0

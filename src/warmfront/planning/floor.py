@@ -6,28 +6,32 @@ known price. A shortest path over the states gives its least cost. Real policies
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
+from warmfront.planning.stamps import Stamps
 from warmfront.planning.workload import Request
 from warmfront.planning.worth import relative_prices
 
 Excess = tuple[float, ...]
 """For each lifetime, how much more than the least a token has cost so far if it is now held for that long."""
+States = Stamps[tuple[float, Excess]]
+"""For each block, when it was last used, and its excess then."""
 
 
 def floor(requests: Iterable[Request], *, pings: bool) -> float:
     """In dollars."""
-    scopes: dict[tuple[object, ...], dict[int, tuple[float, Excess]]] = {}
+    scopes: dict[tuple[object, ...], States] = defaultdict(Stamps)
     dollars = 0.0
     for request in requests:
         call = request.call
-        states = scopes.setdefault((call.provider, call.model, request.rules.lifetimes), {})
+        states = scopes[call.provider, call.model, request.rules.lifetimes]
         dollars += request.rates.plain * _least_cost(request, states, pings=pings)
     return dollars
 
 
-def _least_cost(request: Request, states: dict[int, tuple[float, Excess]], *, pings: bool) -> float:
+def _least_cost(request: Request, states: States, *, pings: bool) -> float:
     """What the request adds to the least cost of its blocks, in tokens at the plain price."""
     time, rules, tail = request.call.time, request.rules, request.prompt.tail
     if tail.end < rules.minimum:
@@ -37,24 +41,22 @@ def _least_cost(request: Request, states: dict[int, tuple[float, Excess]], *, pi
         writes = (1.0, 1.0)
     lifetimes = (max((*rules.lifetimes, *rules.retentions.values())),) if rules.retentions else rules.lifetimes
     writes = writes[: len(lifetimes)]
-    cost, use = 0.0, None
-    # Blocks that have always been sent together share one state, which is stepped once for them all.
-    before: tuple[float, Excess] | None = None
-    price, excess = _step((math.inf,) * len(writes), writes, writes)
-    after, run_end = (time, excess), tail.end
-    block = tail
-    while block is not None:
-        state = states.get(block.key)
-        if state is not before and state != before and state is not None:
-            cost += price * (run_end - block.end)
-            if use is None:
-                use = read if block.end >= rules.minimum else 1.0
-            kept = tuple([use + _bridge(time - state[0], lifetime, read, pings) for lifetime in lifetimes])
-            price, excess = _step(state[1], kept, writes)
-            before, after, run_end = state, (time, excess), block.end
-        states[block.key] = after
-        block = block.parent  # type: ignore[assignment]
-    return cost + price * run_end
+    cost = deeper_price = 0.0
+    use = None
+    for run in states.runs(tail):
+        if run.value is None:  # Never sent before.
+            price, excess = _step((math.inf,) * len(writes), writes, writes)
+        else:
+            if use is None:  # The longest prefix that was sent before decides whether any of it can be read.
+                use = read if run.last.end >= rules.minimum else 1.0
+            last_used, excess = run.value
+            kept = tuple([use + _bridge(time - last_used, lifetime, read, pings) for lifetime in lifetimes])
+            price, excess = _step(excess, kept, writes)
+        run.value = time, excess
+        # The deeper run's price was charged from the start of the prompt, so this one corrects it.
+        cost += (price - deeper_price) * run.last.end
+        deeper_price = price
+    return cost
 
 
 def _bridge(gap: float, lifetime: int, read: float, pings: bool) -> float:

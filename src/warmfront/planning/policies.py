@@ -14,6 +14,7 @@ from warmfront.cache.plan import Plan
 from warmfront.cache.prompt import Block, Marker, Prompt
 from warmfront.durations import HOUR, MINUTE
 from warmfront.planning.keep_alive import as_ping
+from warmfront.planning.stamps import Stamps
 
 LIFETIMES = SHORT, LONG = 5 * MINUTE, HOUR
 
@@ -53,16 +54,15 @@ def _once_seen() -> Rule:
 
 def _repeats(lifetime: int) -> Rule:
     """Mark whatever was sent within the lifetime. If that ends at or just after an earlier tail, mark the tail too."""
-    last_seen: dict[int, float] = {}
+    last_seen: Stamps[float] = Stamps()
     tails: set[int] = set()
 
     def marks(prompt: Prompt, time: float) -> Marks:
-        repeated, block = None, prompt.tail
-        while block is not None:
-            if repeated is None and time - last_seen.get(block.key, -math.inf) <= lifetime:
-                repeated = block
-            last_seen[block.key] = time
-            block = block.parent  # type: ignore[assignment]
+        repeated = None
+        for run in last_seen.runs(prompt.tail):
+            if repeated is None and run.value is not None and time - run.value <= lifetime:
+                repeated = run.last
+            run.value = time
         blocks = [repeated]
         if repeated and repeated.depth > (prompt.head.depth if prompt.head else 0):
             goes_on = repeated.key in tails or (repeated.parent is not None and repeated.parent.key in tails)
@@ -90,8 +90,8 @@ FIXED = {
 class FixedWatch:
     """Pings an idle conversation a fixed number of times."""
 
-    def __init__(self, call: Call) -> None:
-        self._call = call
+    def __init__(self, call: Call, tail: Block) -> None:
+        self._call, self.tail = call, tail
         self._pings = 0
         self.due: float | None = call.time + _PING_EVERY
         self.moved_on = False
@@ -102,7 +102,7 @@ class FixedWatch:
         prompt = self._call.sent
         if prompt is None or self.moved_on:
             return None
-        return as_ping(self._call, replace(prompt, tail=_last_markable(prompt)), now, self._pings)
+        return as_ping(self._call, replace(prompt, tail=self.tail), now, self._pings)
 
 
 class FixedPlanner:
@@ -112,7 +112,8 @@ class FixedPlanner:
         self._cache = Cache(catalog, simulated=True)
         self._rule = policy.rule() if policy else None
         self._pings = policy is not None and policy.pings
-        self._tails: dict[int, FixedWatch | None] = {}
+        self._tails: set[int] = set()
+        self._watches: Stamps[FixedWatch] = Stamps()
 
     def plan(self, call: Call, *, pingable: bool = True) -> Plan | None:
         rules = self._cache.catalog.rules(call)
@@ -130,10 +131,14 @@ class FixedPlanner:
         self._cache.finished(call)
         if not self._pings or call.purpose == "ping" or call.prompt is None:
             return None
-        tail, tails = _last_markable(call.prompt), self._tails
-        earlier = [tails[block.key] for block in tail.backwards() if block.key in tails]
-        for watch in filter(None, earlier):
-            watch.moved_on = True
-        pinged = earlier and tail.end >= _SMALLEST_PINGED and call.plan and call.plan.replaces
-        tails[tail.key] = FixedWatch(call) if pinged else None
-        return tails[tail.key]
+        tail = _last_markable(call.prompt)
+        runs = self._watches.runs(tail)
+        for run in runs:
+            if run.value and run.value.tail.key == run.last.key:
+                run.value.moved_on = True
+            run.value = None
+        continues = any(block.key in self._tails for block in tail.backwards())
+        self._tails.add(tail.key)
+        if continues and tail.end >= _SMALLEST_PINGED and call.plan and call.plan.replaces:
+            runs[0].value = FixedWatch(call, tail)
+        return runs[0].value

@@ -20,6 +20,7 @@ _BARS = " ▁▂▃▄▅▆▇█"
 _ROWS = 3
 _LABEL = 12
 _MOST_BINS = 60
+_LEAST_SPREAD = 1.2  # Stretched over a narrower scale, noise would look like a difference.
 _COLOURS = {"shared": "bold red", "not_detected": "bold green", "inconclusive": "bold yellow"}
 
 
@@ -88,7 +89,7 @@ def _stage_lines(stage: Stage, width: int) -> Iterator[Text]:
 def _plot(stage: Stage, bins: int) -> list[Text]:
     """Two histograms on one scale. The slowest twentieth share the last bin, lest a stall squash the rest."""
     times = sorted(sample.seconds for sample in (*stage.repeated, *stage.fresh))
-    low, high = times[0], times[-1 - len(times) // 20]
+    low, high = times[0], max(times[-1 - len(times) // 20], times[0] * _LEAST_SPREAD)
     width = (high - low) / bins or 1.0
     repeated, fresh = (
         Counter(min(bins - 1, int((sample.seconds - low) / width)) for sample in samples)

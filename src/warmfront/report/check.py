@@ -48,7 +48,7 @@ def _title(rendering: Rendering) -> Text:
 
 def _picture(rendering: Rendering) -> Table:
     labels: dict[int, str] = {}
-    for marker in reach.write_points(rendering.prompt, rendering.rules):
+    for marker in reach.write_points(rendering.prompt, rendering.rules)[-_MOST_ROWS:]:
         whose = "marker" if marker in rendering.prompt.markers else "auto"
         labels[marker.block.depth] = f"◀ {whose} {TTLS.get(marker.lifetime, '')}"
     rows = list(_rows(rendering.blocks, labels))

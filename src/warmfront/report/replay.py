@@ -16,6 +16,7 @@ from warmfront.planning.verdict import verdict
 from warmfront.planning.workload import Workload, Workloads
 from warmfront.report.screen import grid, plain, print_parts
 
+_WORTH_A_MENTION = 0.02
 _ABOUT = {
     names.NO_CACHE: "no caching",
     names.AS_SENT: "the requests as logged",
@@ -64,6 +65,9 @@ def compare(workload: Workload, bills: Mapping[str, Bill], notes: list[str]) -> 
         saved = now - costs[best]
         against = "on the requests as logged" if names.AS_SENT in costs else "against no caching"
         advice = f"{action}: that would have saved {dollars(saved)} ({percent(saved / now)}) {against}."
+    fixed = min((name for name in costs if name in FIXED), key=costs.__getitem__, default=best)
+    if not workload.inferred and costs[fixed] < costs[best] * (1 - _WORTH_A_MENTION):
+        advice += f" Markers fixed as in `{fixed}` would have cost {dollars(costs[best] - costs[fixed])} less."
     if stood_down := bills.get(names.PLANNER, Bill()).stood_down:
         notes = [f"The planner left {counted(stood_down, 'request')} unedited, as their family lost money.", *notes]
     return Comparison(

@@ -11,7 +11,7 @@ from msgspec import Struct
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from warmfront.figures import counted, dollars_of, percent, quantity
+from warmfront.figures import UNKNOWN, counted, dollars_of, percent, quantity
 from warmfront.report import wording
 from warmfront.report.model import Fix, Grouping, Report, Row
 from warmfront.report.screen import bar, changed_characters, clipped, grid, plain, print_parts
@@ -86,12 +86,11 @@ class _Screen:
         """In the order in which they are shown."""
         report = self._report
         fixes = [self._fix(fix) for fix in report.fixes[:_MOST_FIXES]]
-        warnings, others = [], []
-        for finding in report.findings:
-            if finding.warning and finding.dollars != 0:
-                warnings.append(finding.text)
-            elif finding.kind != "worth_it":  # The headline has said so.
-                others.append(finding.text)
+        warnings = [finding.text for finding in report.findings if finding.warning and finding.dollars != 0]
+        harmless = [finding.text for finding in report.findings if finding.warning and finding.dollars == 0]
+        # The headline has already said whether caching was worth it.
+        others = [finding.text for finding in report.findings if not finding.warning and finding.kind != "worth_it"]
+        remarks = [*harmless, *wording.what_ifs(report), *wording.speed(report), *others]
         sections = {
             "fixes": _Section(list(map(self.height, fixes)), lambda count: self._fixes(fixes[:count])),
             "warnings": self._sentences(warnings, "yellow"),
@@ -102,7 +101,7 @@ class _Screen:
             table = report.by[grouping]
             telling = table.groups > 1 or grouping == "model"
             sections[grouping] = _Section([1] * len(table.rows) * telling, partial(self.table, grouping))
-        return sections | {"remarks": self._sentences([*wording.what_ifs(report), *wording.speed(report), *others])}
+        return sections | {"remarks": self._sentences(remarks)}
 
     def parts(self) -> RenderableType:
         total = self._report.cost.total
@@ -110,7 +109,7 @@ class _Screen:
         room = self._console.width - sum(abs(width) + 1 for width in widths)
         rows = []
         for name, tokens, cost in wording.parts(self._report):
-            count = f"{tokens} tokens" if tokens and not self._narrow else tokens
+            count = f"{tokens} tokens" if tokens not in ("", UNKNOWN) and not self._narrow else tokens
             share = (cost or 0) / total if total else 0
             drawn = bar(share, max(room, 0), _COLOURS.get(name, "cyan"))
             rows.append((name, count, self._dollars(cost), percent(share) if total and cost is not None else "", drawn))

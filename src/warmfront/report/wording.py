@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import PureWindowsPath
 
 from warmfront.durations import DAY, HOUR, MINUTE
-from warmfront.figures import counted, dates, dollars, dollars_of, duration, percent, quantity, some
+from warmfront.figures import UNKNOWN, counted, dates, dollars, dollars_of, duration, percent, quantity, some
 from warmfront.logs.formats import NAMES
 from warmfront.report.model import Cause, Fix, Gateway, Grouping, Miss, Picture, Report, Row
 
@@ -177,10 +177,12 @@ def saving(report: Report) -> str | None:
 
 def parts(report: Report) -> list[tuple[str, str, float | None]]:
     """What the money went on: a name, its tokens and its dollars."""
-    spent = []
+    spent: list[tuple[str, str, float | None]] = []
     for name in PARTS:
         tokens, cost = getattr(report.tokens, name, None), getattr(report.cost, name)
-        if tokens is not None:
+        if name in ("read", "written") and report.hit_rate is None and report.tokens.plain:
+            spent.append((name, UNKNOWN, None))
+        elif tokens is not None:
             at_least = "≥" * (name == "output" and not report.output_complete)
             # Tokens that cost nothing are those of models with no price.
             spent.append((name, at_least + quantity(tokens), None if tokens and not cost and report.unpriced else cost))

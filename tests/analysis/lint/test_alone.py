@@ -89,3 +89,10 @@ def test_leaving_zero_retention_terms_is_an_error_only_when_they_are_asked_for(b
 @pytest.mark.parametrize("body", [claude(), chat(prompt_cache_retention="in_memory")])
 def test_short_retention_keeps_to_the_terms(body):
     assert found(body, zero_retention=True) == []
+
+
+def test_opening_hours_are_no_clock_and_do_not_hide_one():
+    hours = "We open from 09:00 to 17:30, and 10:00 am - 2:00 pm on Sundays. "
+    assert found(claude(hours + MANUAL)) == []
+    (finding,) = warmfront.check(claude(f"{hours}It is 11:42. {MANUAL}")).findings
+    assert finding.change.new == "11:42"

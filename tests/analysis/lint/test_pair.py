@@ -37,7 +37,7 @@ def test_a_clock_ahead_of_the_manual_is_an_error(body):
 def test_lost_tokens_cost_their_write_less_their_read(marker, per_million):
     error = error_in(*(messages_body("Hi", system=[text(f'"id": "{n}" {MANUAL}', marker)]) for n in (101, 103)))
     assert error.cost == pytest.approx(error.tokens * per_million / 1e6)
-    assert (error.change.before[-5:], error.change.looks) == ('id":"', "counter")
+    assert (error.change.before, error.change.looks) == ('"id": "', "counter")
 
 
 def test_an_automatic_cache_loses_only_what_is_behind_the_difference():

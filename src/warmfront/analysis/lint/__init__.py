@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from warmfront.analysis.lint.alone import findings_in
 from warmfront.analysis.lint.finding import Finding
 from warmfront.analysis.lint.rendering import Rendering
+from warmfront.errors import InputError
 
 
 class Check(Struct, frozen=True):
@@ -53,11 +54,16 @@ def differences(renderings: Sequence[Rendering]) -> Iterator[Finding]:
     for old, new in pairwise(rendering for rendering in renderings if rendering.call.prompt):
         from warmfront.analysis.lint.pair import Pair  # It brings in the diagnosis, which one request does not need.
 
-        for finding in Pair(old, new).findings():
-            yield replace(finding, request=new.source.name)
+        yield from _found_in(new, Pair(old, new).findings())
 
 
 def _each_alone(renderings: Sequence[Rendering], *, zero_retention: bool) -> Iterator[Finding]:
     for rendering in renderings:
-        for finding in findings_in(rendering, zero_retention=zero_retention):
-            yield replace(finding, request=rendering.source.name)
+        yield from _found_in(rendering, findings_in(rendering, zero_retention=zero_retention))
+
+
+def _found_in(rendering: Rendering, findings: Iterator[Finding]) -> list[Finding]:
+    try:
+        return [replace(finding, request=rendering.source.name) for finding in findings]
+    except RecursionError:
+        raise InputError(f"{rendering.source.name}: the body is nested too deeply") from None

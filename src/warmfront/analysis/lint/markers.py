@@ -17,6 +17,7 @@ _TAGS = {
     "prompt_cache_breakpoint": ("mode", "explicit"),
 }
 _HOLDS_BLOCKS = ("tools", "toolConfig", "system", "messages", "input")
+_LONGEST_PATH = 120  # No API has a block so deep.
 _REFUSE_OTHER_MARKERS = ("anthropic", "openai", "azure", "chatgpt", "bedrock")
 """These answer another provider's marker with a 400. The rest are not known to do more than ignore it."""
 
@@ -45,6 +46,8 @@ def _objects(body: Json) -> Iterator[tuple[str, Json]]:
     waiting = [(name, body.get(name)) for name in reversed(_HOLDS_BLOCKS)]
     while waiting:
         path, value = waiting.pop()
+        if len(path) > _LONGEST_PATH:
+            continue
         if isinstance(value, list):
             waiting += reversed([(f"{path}[{index}]", item) for index, item in enumerate(value)])
         elif isinstance(value, dict):

@@ -22,15 +22,18 @@ from warmfront.cache import reach
 from warmfront.cache.catalog import maker_of
 from warmfront.cache.prompt import Block, Section
 from warmfront.cache.usage import Usage
+from warmfront.figures import some
 
 _FIXES = {
     "reordered": "Sort the list, so that its order does not depend on a set, a hash or a race.",
     "key_order": "Write the keys in one fixed order.",
     "window_slid": "Drop old messages seldom, and many at a time.",
+    "image_replaced": "Keep earlier images, or drop many at a time.",
     "tools_changed": "Send the same tools with every call.",
     "system_changed": "Move what changes to the end of the last message.",
-    "history_changed": "Send earlier messages exactly as they were first sent.",
+    "history_changed": "Resend earlier messages exactly, or put the last marker before the text that will change.",
 }
+_MOST_NAMED = 12
 _MOST_WORDS_IN_COMMON = 0.7
 
 
@@ -108,7 +111,7 @@ class Pair:
 
     def _described(self) -> Finding:
         reason = self._alignment.reason("seen")
-        names = f" ({', '.join(reason.names)})" if reason.names else ""
+        names = f" ({some(reason.names, _MOST_NAMED)})" if reason.names else ""
         message = f"Compared with {self.old.source.name}, {reason.detail}{names}."
         fix = _FIXES.get(reason.how or "") or _FIXES[reason.cause]
         return Finding("error", cast("Problem", reason.cause), reason.where, message, fix, reason.how, reason.change)

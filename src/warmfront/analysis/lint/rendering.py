@@ -21,6 +21,7 @@ from warmfront.dialects.chains import PUBLIC_KEY, Chains, UnreadableError
 from warmfront.errors import InputError
 
 _USUAL_MINIMUM = 1024
+_LONGEST_NAME = 2048  # That of an ARN.
 
 WORTH_CACHING = 128
 """Tokens. Less than this behind a difference is not worth a word."""
@@ -126,6 +127,8 @@ class Reader:
         hints = (provider_at(host), str(body.get("anthropic_version")).partition("-")[0])
         provider = self._provider or next((hint for hint in hints if hint in providers()), None)
         model = self._model or str(body.get("model") or body.get("modelId") or "")
+        if max(len(model), len(path), len(host)) > _LONGEST_NAME:
+            raise UnreadableError(f"its model or URL is over {_LONGEST_NAME:,} characters long")
         dialect = dialect_at(path) or DIALECTS.get(dialect_of(body, self._aliases.get(model, model), provider) or "")
         if dialect is None and "role" in body:
             raise UnreadableError('it is a message, not a request: put the list in {"model": ..., "messages": [...]}')
