@@ -84,3 +84,14 @@ def test_a_resumed_session_stays_one_conversation(write):
         calls = read_logs([write(*earlier), write(*copy, *later)]).calls
         assert len(calls) == 2
         assert calls[0].conversation == calls[1].conversation
+
+
+def test_progress_lines_are_dropped_wherever_their_type_stands(read):
+    def progress(branch, **data):
+        record = {"gitBranch": branch, "type": "progress", "data": data, "sessionId": "one"}
+        return json.dumps(record, separators=(",", ":")).encode() + b"\n"
+
+    resumed = {"type": "hook_progress", "hookEvent": "SessionStart", "hookName": "SessionStart:resume"}
+    subagent = [progress("x" * length, message=answered(9, 2)) for length in (1, 1, 900)]
+    logs = read(answered(1, 1), *subagent, progress("main", **resumed), answered(2, 5))
+    assert ([call.events for call in logs.calls], logs.skipped) == ([(), ("resumed",)], [])

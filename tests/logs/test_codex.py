@@ -4,6 +4,7 @@ from tests.builders import START
 from tests.logs.made_up import counts, moment, skipped
 from warmfront.logs import read_logs
 from warmfront.logs.codex import INHERITED
+from warmfront.logs.reader import NO_USAGE
 
 
 def line(kind, at, **payload):
@@ -32,6 +33,10 @@ def test_a_repeated_total_is_no_call(read):
     logs = read(*opening("a", 0), empty, *history(5, 9), history(5, 30)[1], count(40, (3700, 2000, 80)))
     assert counts(logs) == [(1000, 0, 0, 50), (300, 900, 0, 20), (400, 1100, 0, 10)]
     assert {(call.provider, call.model, call.subscription) for call in logs.calls} == {("openai", "gpt-5-codex", True)}
+
+
+def test_a_count_with_no_input_is_mentioned(read):
+    assert skipped(read(*opening("a", 0), count(5, (9, 0, 50), (None, 0, 50)))) == {("request", NO_USAGE): 1}
 
 
 SPAWNED = {"source": {"subagent": {"thread_spawn": {"parent_thread_id": "a"}}}}

@@ -19,3 +19,8 @@ def test_a_message_that_is_written_again_counts_once_in_either_form(write):
 def test_counts_of_zero_are_unknown(read):
     logs = read(SESSION, BEGUN | {"tokens": {"input": 0, "output": 0}})
     assert (logs.calls, skipped(logs)) == ([], {("request", NO_USAGE): 1})
+
+
+def test_a_tool_with_no_name_loses_no_call(read):
+    reply = {"id": "a", "type": "gemini", "tokens": {"input": 3}, "toolCalls": [{"name": None}]}
+    assert len(read(reply).calls) == 1

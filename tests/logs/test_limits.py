@@ -94,7 +94,6 @@ def test_answers_nested_in_answers_are_not_copied_at_every_level():
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(run=False, reason="token counts take quadratic time")
 def test_prompts_of_100_000_blocks_are_diagnosed():
     def call(number):
         body = messages_body(*map(str, range(100_001 + 2 * number)), system=f"Now: {number}", cache_control=MARK)

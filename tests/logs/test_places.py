@@ -1,6 +1,6 @@
 import pytest
 
-from tests.logs.made_up import exchange
+from tests.logs.made_up import answered, exchange
 from warmfront.errors import InputError
 from warmfront.logs import read_logs, usual_places
 
@@ -38,3 +38,9 @@ def test_the_usual_places_are_those_that_exist(home, monkeypatch):
 def test_the_ledger_in_the_settings_is_the_usual_one(home, write):
     for ledger in (str(write(b"")), "postgresql://127.0.0.1/ledger"):
         assert usual_places(ledger) == [ledger]
+
+
+def test_a_session_named_without_its_subagents_says_so(write):
+    session, subagent = write(answered(1, 1), name="one.jsonl"), write(answered(2, 2), name="one/subagents/a.jsonl")
+    assert [(each.count, each.path) for each in read_logs([session]).skipped] == [(1, str(subagent))]
+    assert read_logs([session, session.parent]).skipped == []

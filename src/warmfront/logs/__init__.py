@@ -14,7 +14,7 @@ from warmfront.dialects.chains import PUBLIC_KEY, Chains
 from warmfront.errors import InputError
 from warmfront.logs.formats import READERS, TRACES
 from warmfront.logs.merge import merge
-from warmfront.logs.places import File, find_files, usual_places
+from warmfront.logs.places import File, find_files, subagents_left_out, usual_places
 from warmfront.logs.scan import EMPTY, STDIN, Contents, Scan, explain, settle
 from warmfront.logs.texts import Texts
 from warmfront.logs.workers import read_apart
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from warmfront.ledger.pruning import Pruned
 
 __all__ = ["Logs", "Skipped", "Source", "read_logs", "usual_places", "without_collector"]
+
+_SUBAGENT = "a subagent of a session that you named: give the project's folder to count it"
 
 
 class Source(Struct, frozen=True):
@@ -95,7 +97,7 @@ def read_logs(
     return Logs(
         merge(each for contents in found for each in contents.calls.items()),
         [Source(_shown(each.path), name, len(calls)) for each in found for name, calls in each.calls.items()],
-        _skipped(found),
+        _skipped(found + [Contents(path, {}, [("file", _SUBAGENT, 1)]) for path in subagents_left_out(files)]),
         texts,
         [_shown(str(path)) for path in paths],
         [scan.ledger.pruned for scan in scans if scan.ledger and scan.ledger.pruned],

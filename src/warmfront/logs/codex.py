@@ -16,7 +16,7 @@ from warmfront.cache.usage import Usage
 from warmfront.dialects.chains import Chains
 from warmfront.dialects.meter import Count, tier_of
 from warmfront.dialects.parts import member
-from warmfront.logs.reader import NOTHING, Reader
+from warmfront.logs.reader import NO_USAGE, NOTHING, Reader
 from warmfront.logs.sellers import provider_of
 from warmfront.logs.threads import ASSISTANT, OTHER_TOOL, REMINDER, USER, Thread, request_start
 from warmfront.logs.times import Time, seconds_of
@@ -179,6 +179,8 @@ class Codex(Reader):
             session.total = total
 
     def _bill(self, session: _Session, kind: str, tokens: _Tokens, now: float, response_id: str | None) -> Call | None:
+        if tokens.input_tokens is None:
+            self.left_out[NO_USAGE] += 1
         if not tokens.input_tokens or (response_id and session.last and session.last.response_id == response_id):
             return None
         unpaired, session.unpaired = session.unpaired, None

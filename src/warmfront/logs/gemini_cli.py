@@ -29,7 +29,7 @@ class _Tokens(Struct):
 
 
 class _ToolCall(Struct):
-    name: str = OTHER_TOOL
+    name: str | None = None
     timestamp: Time = None
     args: Raw = NOTHING
     result: Raw = NOTHING
@@ -111,7 +111,7 @@ class GeminiCli(Reader):
             len(record.content) + sum(len(tool.args) for tool in tools),
             record.model or "",
             _usage(record.tokens) or (earlier.usage if earlier else None),
-            [(tool.name, len(tool.result), seconds_of(tool.timestamp)) for tool in tools],
+            [(tool.name or OTHER_TOOL, len(tool.result), seconds_of(tool.timestamp)) for tool in tools],
         )
 
     def _make_calls(self) -> None:

@@ -70,6 +70,15 @@ def find_files(paths: Sequence[str | Path]) -> list[File]:
     return list(files.values())
 
 
+def subagents_left_out(files: Sequence[File]) -> list[str]:
+    """Claude Code keeps a session's subagents in a folder beside its file, which is easily named without it."""
+    folders = (Path(file.path.removesuffix(".jsonl"), "subagents") for file in files if file.named and file.size)
+    if not (beside := [path for folder in folders for path in sorted(folder.glob("*.jsonl"))]):
+        return []
+    read = {os.path.realpath(file.path) for file in files}
+    return [str(path) for path in beside if os.path.realpath(path) not in read]
+
+
 def _walk(folder: str) -> Iterator[File]:
     try:
         with os.scandir(folder) as listing:
