@@ -1,6 +1,10 @@
 import pytest
 
 from tests.analysis.causes.logs import MANUAL, RESEND, REWRITE, Log, chat, claude, history, tool, words
+from tests.builders import messages_body
+from warmfront.analysis.advice.fixes import rank_fixes
+from warmfront.cache.catalog import Catalog
+from warmfront.cache.plan import Plan
 
 
 def test_fixes_are_ranked_by_saving_and_add_up_to_the_avoidable_cost():
@@ -71,3 +75,18 @@ def test_a_window_is_priced_as_trimmed_in_steps():
         log.send(claude(*history(13 + 2 * step, 2 * step)), 30 * step, read=read, written=10_500 - read)
     (fix,) = log.advice().fixes
     assert (fix.title, fix.saving) == ("Trim the history in large steps", pytest.approx(0.9 * fix.cost))
+
+
+def test_a_gateway_that_only_observes_is_told_to_stop():
+    log = Log()
+    for turn in range(3):
+        log.send(messages_body(f"Question {turn}", system=MANUAL), turn, plain=4000, advised=Plan())
+    assert log.advice().fixes[0].action.endswith("without --observe.")
+
+
+def test_an_edit_whose_text_is_unknown_says_how_to_see_it():
+    log = Log()
+    for turn in range(3):
+        log.send(claude("Why?", system=f"It is 09:1{turn}. {MANUAL}"), turn, written=4500)
+    (fix,) = rank_fixes(log.calls, log.misses(with_text=False), Catalog())
+    assert "give two renderings to `warmfront check`" in fix.action

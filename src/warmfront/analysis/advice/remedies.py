@@ -84,7 +84,10 @@ class Remedies:
             action = "Send the shared text as a block of its own with a marker on it, and the rest as the next block."
             return Remedy(f"Split {worst.where} where the shared text ends", action, price)
         place = worst.where if worst.where and all(miss.where == worst.where for miss in misses) else "the last block"
-        action = f"Put a marker on {place}, or let `warmfront serve` place markers."
+        serve = (
+            "run `warmfront serve` without --observe" if worst.call.advised else "let `warmfront serve` place markers"
+        )
+        action = f"Put a marker on {place}, or {serve}."
         return Remedy("Mark the end of the shared prefix", action, price)
 
     def _reach_minimum(self, worst: Miss, misses: list[Miss]) -> Remedy:
