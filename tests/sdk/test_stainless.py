@@ -147,3 +147,20 @@ def test_an_upload_passes_untouched(recorded):
     assert b"some notes" in requests[0].content
     assert "\n" not in requests[0].headers["x-warmfront-tenant"]
     assert [call.purpose for call in recorded()] == ["other"]
+
+
+@pytest.mark.parametrize("piece", [1, 7, 59, 60, 10_000])
+def test_only_the_usage_that_the_hook_asked_for_is_held_back_however_a_stream_is_cut(recorded, piece):
+    word = b'data: {"choices":[{"index":0,"delta":{"content":"word"}}]}\n\n'
+    usage = b'data: {"choices":[],"usage":{"prompt_tokens":9,"completion_tokens":3}}\n\n'
+    sent = word * 3 + usage + b"data: [DONE]\n\n"
+
+    def answer(request):
+        pieces = (sent[at : at + piece] for at in range(0, len(sent), piece))
+        return httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=pieces)
+
+    client = warmfront.wrap(gpt("http://127.0.0.1", http_client=httpx2.Client(transport=httpx2.MockTransport(answer))))
+    create = client.chat.completions.with_streaming_response.create
+    with create(model="gpt-4.1", messages=[{"role": "user", "content": "Why?"}], stream=True) as response:
+        assert response.read() == sent.replace(usage, b"")
+    assert [call.usage.output for call in recorded()] == [3]

@@ -15,7 +15,8 @@ from warmfront.errors import InputError
 from warmfront.ledger.database import default_ledger, is_url
 from warmfront.runtime.callers import TENANT_HEADER, as_label, label_in, policy_for
 from warmfront.runtime.exchange import Exchange
-from warmfront.sdk.lifecycle import Keeper, keeper_for
+from warmfront.sdk.keeper import Keeper
+from warmfront.sdk.lifecycle import keeper_for
 from warmfront.sdk.passage import Passage
 from warmfront.sdk.places import Place, place_of
 

@@ -17,7 +17,7 @@ from warmfront.dialects import DIALECTS, dialect_at
 from warmfront.runtime.boundaries import RefusedError
 from warmfront.runtime.callers import BYPASS_HEADER, CALL_HEADER, TENANT_HEADER
 from warmfront.runtime.exchange import Exchange
-from warmfront.sdk.lifecycle import Keeper
+from warmfront.sdk.keeper import Keeper
 from warmfront.sdk.places import Place
 
 log = logging.getLogger(__name__)
@@ -28,6 +28,8 @@ REFUSED = 403
 _THROUGH_LITELLM = f"llm_provider-{CALL_HEADER}"
 _READ_AT_ONCE = 2**16
 """Usage is wanted only at the end, and a stream costs far less to meter in large pieces than event by event."""
+_USAGE_SIGN = b'_tokens"'
+"""Whole events without this are not the one that the client did not ask for, and need not wait to be read."""
 _ABOUT_THE_BYTES = ("content-encoding", "content-md5", "content-digest")
 
 
@@ -39,6 +41,7 @@ class Passage:
         self.changes_length = False
         """Whether the client may get fewer bytes than the upstream sends."""
         self._unread = bytearray()
+        self._is_between_events = True
         self._keeper = keeper
         self._place = place
         self._headers = headers
@@ -131,11 +134,13 @@ class Passage:
         if (exchange := self._exchange) is None:
             return chunk
         if self.changes_length:
-            return exchange.feed(chunk)
+            was_between_events, self._is_between_events = self._is_between_events, chunk.endswith(b"\n\n")
+            if _USAGE_SIGN in chunk or not (was_between_events and self._is_between_events):
+                self._catch_up(exchange)
+                return exchange.feed(chunk)
         self._unread += chunk
         if len(self._unread) >= _READ_AT_ONCE:
-            exchange.feed(bytes(self._unread))
-            self._unread.clear()
+            self._catch_up(exchange)
         return chunk
 
     def finish(self) -> bytes:
@@ -150,6 +155,11 @@ class Passage:
             if not exchange.call.status:
                 exchange.call.note = "no response from the upstream"
             self._keeper.drop(exchange)
+
+    def _catch_up(self, exchange: Exchange) -> None:
+        if self._unread:
+            exchange.feed(bytes(self._unread))
+            self._unread.clear()
 
     @property
     def _is_for_a_reply(self) -> bool:

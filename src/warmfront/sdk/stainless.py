@@ -1,8 +1,8 @@
-"""The anthropic and openai SDKs, which share a design and send through httpx2 or httpx.
+"""The anthropic and openai SDKs, which share the design of Stainless's generator and send through httpx2 or httpx.
 
 The work is done in the HTTP client's `send`, on the request's final bytes. But one HTTP client serves an SDK client's
-copies, which may have other credentials, and perhaps clients that are not wrapped. So a wrapped client signs its name
-on each request that it prepares, and `send` leaves the others alone.
+copies, which may have other credentials, and perhaps clients that are not wrapped. So a wrapped client claims each
+request that it prepares, and `send` leaves the others alone.
 """
 
 from collections.abc import Callable
