@@ -115,3 +115,15 @@ def test_bedrocks_own_tools_make_its_usage_a_sum():
         "usage": {"inputTokens": 9},
     }
     assert metered(CONVERSE, reply).usage.summed
+
+
+def test_a_search_model_searches_once_for_each_request():
+    models = ("gpt-4o-mini-search-preview-2025-03-11", "gpt-5-search-api", "gpt-rosalind-research")
+    replies = [{"model": model, "usage": {"prompt_tokens": 9}} for model in models]
+    assert [metered("/v1/chat/completions", reply).usage.searches for reply in replies] == [1, 1, 0]
+
+
+def test_grounding_that_is_no_web_search_counts_as_a_tool_of_the_providers():
+    reply = {"candidates": [{"groundingMetadata": {"groundingChunks": [{"maps": {}}]}}]}
+    usage = metered(samples.gemini("gemini-3.8-flash")[0], reply | {"usageMetadata": {"promptTokenCount": 9}}).usage
+    assert (usage.searches, usage.summed) == (0, True)

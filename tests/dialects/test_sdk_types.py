@@ -129,6 +129,17 @@ REQUESTS = {
         background background_options context_management image include max_output_tokens max_tool_calls metadata
         moderation safety_identifier storage_routing temperature tool_choice top_logprobs top_p truncation user""",
     ),
+    "gemini": (
+        {field.alias for field in google.GenerateContentConfig.model_fields.values()},
+        (*samples.gemini("gemini-3.8-flash"), "gemini"),
+        {"cachedContent": "cachedContents/c", "toolConfig": {"functionCallingConfig": {"mode": "ANY"}}},
+        """systemInstruction tools cacheControl mediaResolution responseJsonSchema responseSchema thinkingConfig
+        audioTimestamp audioTranscriptionConfig automaticContinuation automaticFunctionCalling candidateCount
+        continuationToken enableEnhancedCivicAnswers frequencyPenalty generationOutputConfig httpOptions imageConfig
+        labels logprobs maxOutputTokens modelArmorConfig modelSelectionConfig presencePenalty responseLogprobs
+        responseMimeType responseModalities routingConfig safetySettings seed serviceTier shouldReturnHttpResponse
+        speechConfig stopSequences store temperature topK topP""",
+    ),
     "bedrock-converse": (
         BEDROCK.shape_for("ConverseRequest").members,
         (*samples.converse(ON_BEDROCK), "bedrock"),

@@ -77,6 +77,7 @@ class _Content(Struct):
 class _Grounding(Struct, rename="camel"):
     web_search_queries: list[str] | None = None
     image_search_queries: list[str] | None = None
+    grounding_chunks: Any = None
 
 
 class _Candidate(Struct, rename="camel"):
@@ -116,6 +117,7 @@ class GeminiMeter(Meter):
     """The last two pieces with totals in them, as a stream can break off within the last."""
     _reported: GeminiUsage | None = None
     _calls_tool = False
+    _is_grounded = False
     _queries: frozenset[str] = frozenset()
 
     def _scan(self, events: bytes) -> bytes:
@@ -147,6 +149,7 @@ class GeminiMeter(Meter):
             parts = (candidate.content and candidate.content.parts) or ()
             self._calls_tool |= any(part.function_call for part in parts)
             if grounding := candidate.grounding_metadata:
+                self._is_grounded |= bool(grounding.grounding_chunks)
                 self._queries = self._queries.union(
                     grounding.web_search_queries or (), grounding.image_search_queries or ()
                 )
@@ -168,6 +171,7 @@ class GeminiMeter(Meter):
         if usage:
             usage.output_complete = self.call.stop is not None
             usage.searches = self._searches() if self._queries else 0
+            usage.summed |= self._is_grounded and not self._queries  # By Maps or a file store, which have fees too.
         return usage
 
     def _searches(self) -> int:

@@ -1,5 +1,6 @@
 """OpenAI's two APIs, and the hosts that copy them: replies."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -14,6 +15,8 @@ _HOSTED_CALLS = frozenset(
     {"web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call", "mcp_call"}
 )
 """Items that the provider always runs itself. Of others it says so, or adds their output."""
+_SEARCH_MODEL = re.compile(r"gpt-[\w.-]{1,20}-search-")
+"""These search for every request, and are billed for it, but do not report it."""
 _KIMI_LONG_WRITES = "msh-usage-cache-write-tokens-1h"
 _KIMI_SHORT_WRITES = "msh-usage-cache-write-tokens-5m"
 
@@ -127,7 +130,10 @@ class ChatMeter(_OpenAIMeter):
         return completion.usage is not None and not completion.choices
 
     def _usage(self) -> Usage | None:
-        return self._settle(self._reported, self._tier)
+        usage = self._settle(self._reported, self._tier)
+        if usage and _SEARCH_MODEL.match(self.call.served_model or ""):
+            usage.searches = 1
+        return usage
 
 
 class _Item(Struct):

@@ -13,7 +13,7 @@ _BREAKPOINTS_FROM, _ONLY_EXTENDED_RETENTION_FROM = (5, 6), (5, 5)
 _GENERATION = re.compile(r"gpt-(\d)(?:\.(\d{1,2}))?(?!\d)")
 _CARRIERS = {
     "messages": ("text", "image_url", "input_audio", "file"),
-    "input": ("input_text", "input_image", "input_file", "input_audio", "input_video"),
+    "input": ("input_text", "input_image", "input_file", "input_audio", "input_video_reference"),
 }
 """The parts that take a breakpoint, by the name of the request's list: chat's, then that of Responses."""
 _OPTIONS = {
