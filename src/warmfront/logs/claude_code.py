@@ -6,6 +6,7 @@ before they are decoded, and no message's text is ever decoded whole.
 """
 
 from collections.abc import Sequence, Set
+from dataclasses import dataclass
 from typing import Any, Self
 
 import msgspec
@@ -97,7 +98,8 @@ class _Thread(Thread):
         """When the last thing was written that the next request must have waited for."""
 
 
-class _Reply(Struct, gc=False):
+@dataclass(slots=True)
+class _Reply:
     """A call whose lines may still be coming."""
 
     call: Call
@@ -208,7 +210,8 @@ class ClaudeCode(Reader):
                 self._tools[block.id] = block.name
                 call.stop = "tool_use"
         thread.grow(ASSISTANT, size)
-        call.stop = message.stop_reason or call.stop
+        if message.stop_reason:
+            call.stop = message.stop_reason
         if message.diagnostics and (reason := member(member(message.diagnostics, "cache_miss_reason"), "type")):
             call.diagnosis = str(reason)
 

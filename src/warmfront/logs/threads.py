@@ -3,6 +3,7 @@
 from typing import Literal
 
 from warmfront.cache.call import Call
+from warmfront.durations import MINUTE
 
 Event = Literal[
     "user_message",
@@ -23,7 +24,7 @@ Event = Literal[
 # Additions are named by the tool whose result they are, or else by one of these.
 USER, ASSISTANT, REMINDER, SUMMARY, OTHER_TOOL = "user", "assistant", "reminder", "summary", "tool"
 
-_LONGEST_WAIT = 1200
+_LONGEST_WAIT = 20.0 * MINUTE
 """No reply takes longer to begin. Past this, the request left later than the log suggests, as after a sleep."""
 
 
@@ -70,4 +71,4 @@ class Thread:
 
 def request_start(prompted: float, replied: float) -> float:
     """These logs date only their lines. A request leaves right after the last thing that went into its prompt."""
-    return prompted if 0 <= replied - prompted <= _LONGEST_WAIT or not replied else replied
+    return prompted if 0.0 <= replied - prompted <= _LONGEST_WAIT or not replied else replied

@@ -3,7 +3,8 @@
 A turn of a conversation should read what the turn before it sent. Nearly all do, and cost one comparison.
 """
 
-from msgspec import Struct
+from dataclasses import dataclass
+
 from msgspec.structs import replace
 
 from warmfront.analysis.causes import reasons
@@ -23,7 +24,8 @@ _BY_EVENT: dict[str, tuple[Cause, str | None, How | None]] = {
 }
 
 
-class _Conversation(Struct):
+@dataclass(slots=True)
+class _Conversation:
     call: Call
     usage: Usage
     long_lived: bool
