@@ -92,7 +92,7 @@ def analyze(
 
 
 def _leave_to_the_system(data: object) -> None:
-    """Freeing a large log object by object takes a tenth of the run, and the process is about to end.
+    """Freeing a large log object by object takes a twentieth of the run, and the process is about to end.
 
     Only the collector frees what a cycle holds, and it never looks at what is frozen.
     """
