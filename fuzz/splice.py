@@ -20,6 +20,7 @@ VOCABULARY = ["dialects/*.py"]
 CONTROLS = [Controls()] * 3 + [Controls(partition="t"), Controls(short_retention=True), Controls(no_caching=True)]
 
 _catalog = Catalog()
+_MARKERS = ("cache_control", "cachePoint", "prompt_cache_breakpoint")
 _IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
 _THINKING = {"type": "thinking", "thinking": "Hm", "signature": "s"}
 _POINT = {"cachePoint": {"type": "default", "ttl": "1h"}}
@@ -79,7 +80,9 @@ def check(case, payload):
             edited = sent.dialect.edit(sent.request, plan, rules, ask_usage=sent.request.omits_usage, controls=controls)
         except UnreadableError:
             continue
-        assert _as_read(edited) == _as_read(payload)
+        assert without_cache_fields(_decoded(edited)) == without_cache_fields(_decoded(payload))
+        if _has_stray_marker(_decoded(payload)):
+            continue
         again = read(edited, warm)
         assert again
         if sent.prompt:
@@ -119,7 +122,15 @@ def _reading(sent):
     return blocks, head and head.key, sent.marks, sent.prompt.settings, sent.request.note
 
 
-def _as_read(body):
+def _has_stray_marker(value, path=()):
+    """One on a message as a whole, or deeper than any API looks. The provider refuses it, however it is edited."""
+    if path and path[-1] in _MARKERS and (len(path) > 12 or (len(path) == 3 and path[0] in ("messages", "input"))):
+        return True
+    items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    return any(_has_stray_marker(item, (*path, step)) for step, item in items)
+
+
+def _decoded(body):
     """Numbers stay as they are written. The first decoder is the stricter of the two."""
     msgspec.json.decode(body, type=msgspec.Raw)
-    return without_cache_fields(json.loads(body.decode(errors="surrogateescape"), parse_float=str, parse_int=str))
+    return json.loads(body.decode(errors="surrogateescape"), parse_float=str, parse_int=str)
