@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from warmfront.bounded import trim
+from warmfront.durations import HOUR
 
 NOT_YET = math.inf
 _MOST_ENTRIES = 500_000
@@ -13,7 +14,7 @@ _CROWDED = 50_000
 _MOST_ACCOUNTS = 100_000
 _FIRST_SWEEP = 4096
 _SWEPT_AT_ONCE = 256
-_LATE_EVENTS = 3600  # An expired entry is kept this long, in case an event from before its expiry is still to come.
+_LATE_EVENTS = HOUR  # An expired entry is kept this long, in case an event from before its expiry is still to come.
 
 
 class Entry(Struct, gc=False):

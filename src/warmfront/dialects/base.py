@@ -55,7 +55,8 @@ class Dialect(ABC):
 
     def parse(self, body: bytes, chains: Chains, path: str = "", headers: Mapping[str, str] = NO_HEADERS) -> Request:
         """Read a request. `headers` are looked up by their lower-case names."""
-        if len(body) > _MOST_VALUES and sum(map(body.count, b",[{")) > _MOST_VALUES:
+        # Counting takes as long as parsing, and a value takes two bytes at least.
+        if len(body) > 2 * _MOST_VALUES and sum(map(body.count, b",[{")) > _MOST_VALUES:
             raise UnreadableError(f"more than {_MOST_VALUES:,} commas and brackets")
         with _READING:
             return self._parse(body, chains, path, headers)

@@ -13,6 +13,7 @@ import msgspec
 from blake3 import blake3
 from msgspec import Struct, field
 
+from warmfront.cache.prompt import Piece
 from warmfront.config import data_folder
 from warmfront.private import open_private
 
@@ -25,7 +26,7 @@ _FILES_AT_ONCE = 100
 class Batch(Struct):
     """Rows, with their values in the order of the table's columns."""
 
-    blocks: dict[int, tuple[int, int | None, float, str, str]] = {}
+    blocks: dict[int, tuple[int, int | None, float, str, Piece]] = {}
     calls: list[tuple[str, bool, float, int | None, str]] = []
     begun: int = field(default_factory=time.time_ns)
     """Batches are stored in this order, even if an earlier one is spooled after a later one."""

@@ -9,6 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -19,6 +20,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from warmfront.bounded import trim
 from warmfront.cache.call import Call
 from warmfront.cache.prompt import Block
+from warmfront.durations import HOUR
 from warmfront.ledger.database import Ledger, cause_of
 from warmfront.ledger.records import to_record
 from warmfront.ledger.schema import blocks, calls
@@ -30,7 +32,7 @@ _SECONDS_BETWEEN_RETRIES = 1.0
 _SECONDS_TO_SPOOL = 0.5
 _SECONDS_TO_REPORT = 10.0
 _MOST_BLOCKS_REMEMBERED = 100_000
-_REMEMBERED_SECONDS = 3600  # Shorter than any retention, so a block that is taken to be stored has not been pruned.
+_REMEMBERED_SECONDS = HOUR  # Shorter than any retention, so a block that is taken to be stored has not been pruned.
 
 _encode = msgspec.json.Encoder().encode
 
@@ -130,12 +132,11 @@ class Writer:
             self._add_new_blocks(batch, tail, call.time)
 
     def _add_new_blocks(self, batch: Batch, tail: Block, now: float) -> None:
-        for block in tail.backwards():
-            if now - self._stored.get(block.key, -_REMEMBERED_SECONDS) < _REMEMBERED_SECONDS:
-                return
-            self._stored[block.key] = now
-            parent = block.parent.key if block.parent else None
-            batch.blocks[block.key] = (block.key, parent, now, block.path, _encode(block.piece).decode())
+        block: Block | None = tail
+        while block and now - self._stored.get(key := block.key, -_REMEMBERED_SECONDS) >= _REMEMBERED_SECONDS:
+            self._stored[key], parent = now, block.parent
+            batch.blocks[key] = (key, parent.key if parent else None, now, block.path, block.piece)
+            block = parent
 
     def _insert(self, batch: Batch) -> None:
         """Safe to repeat: a call that is there already is left alone."""
@@ -144,7 +145,8 @@ class Writer:
         with self._ledger.engine.begin() as connection:
             if batch.blocks:
                 # In key order, so that two writers cannot each hold a row that the other waits for.
-                connection.execute(self._add_blocks, {"rows": _encode(sorted(batch.blocks.values())).decode()})
+                rows = sorted(batch.blocks.values(), key=itemgetter(0))
+                connection.execute(self._add_blocks, {"rows": _encode(rows).decode()})
             connection.execute(self._add_calls, {"rows": _encode(batch.calls).decode()})
 
     def _report(self, trouble: str | None) -> None:
