@@ -1,16 +1,17 @@
-"""The dashboard on a large ledger: how soon it answers, what reading the ledger costs, and what the relay feels.
+"""The dashboard at three sizes of ledger: how soon it answers, and what its monitor takes in CPU and memory.
 
-    python -m benchmarks.dashboard [--calls 1000000] [--ledger FILE]
+    python -m benchmarks.dashboard [--calls 1000 100000 1000000]
 
-The ledger is made up: conversations of 100 tenants on two models over 20 days, every call with a new prefix, and one
-tenant with a clock in its system prompt. `--ledger` keeps it for the next run. The upstream is a local mock.
+Each ledger is made up: conversations of 100 tenants on two models over 20 days, every call with a new prefix, and one
+tenant with a clock in its system prompt. The upstream is a local mock. It needs Linux, for the peak memory.
 """
 
 import argparse
 import asyncio
+import math
 import os
 import random
-import statistics
+import re
 import sys
 import tempfile
 import time
@@ -28,15 +29,25 @@ from warmfront.cache.catalog import providers
 from warmfront.cache.plan import Plan
 from warmfront.cache.prompt import Block, Marker, Piece, Prompt, Section
 from warmfront.cache.usage import Usage
+from warmfront.durations import DAY
 from warmfront.ledger import Ledger
-from warmfront.ledger.schema import checkpoints
 from warmfront.ledger.secret import SECRET_VARIABLE, load_secret
 from warmfront.ledger.writing import Writer
 
 _DAYS = 20
 _TENANTS = 100
 _MODELS = ("claude-sonnet-4-6", "claude-opus-4-6")
-_PAGES = ("/", "/?range=24h", "/?range=30d", "/?range=30d&tenant=t7", "/?call=made-1", "/metrics")
+_PAGES = {
+    "The page for the last hour": "/?range=1h",
+    "The page for 30 days": "/?range=30d",
+    "The same for one tenant": "/?range=30d&tenant=t7",
+    "One call": "/?call=made-1",
+    "`/metrics`": "/metrics",
+}
+_SAMPLES = 200
+_RELAYED = 20_000
+
+Figures = dict[str, str]
 
 
 def _conversation(chance: random.Random) -> Iterator[Call]:
@@ -80,7 +91,7 @@ def fill(path: Path, calls: int) -> None:
         if (call := next(talks[place], None)) is None:
             talks[place] = _conversation(chance)
             call = next(talks[place])
-        call.id, call.time = f"made-{number}", end - _DAYS * 86_400 * (1 - number / calls)
+        call.id, call.time = f"made-{number}", end - _DAYS * DAY * (1 - number / calls)
         writer.append(call)
         if not number % 5000:
             writer.flush()
@@ -95,15 +106,14 @@ async def _get(session: aiohttp.ClientSession, path: str) -> tuple[float, str]:
     return time.perf_counter() - start, text
 
 
-async def _relay_cost(gateway: psutil.Process, url: str, requests: int) -> str:
-    def seconds() -> list[float]:
-        return [sum(process.cpu_times()[:2]) for process in (gateway, *gateway.children())]
+def _spread(seconds: list[float]) -> str:
+    ordered = sorted(seconds)
+    return " / ".join(f"{1000 * ordered[math.ceil(len(ordered) * share) - 1]:.0f}" for share in (0.5, 0.99)) + " ms"
 
-    bodies = [encoded(body) for body in conversations(11_000, requests)]
-    before = seconds()
-    await send(f"{url}/anthropic/v1/messages", bodies, 8)
-    relay, monitor = (1000 * (end - start) / requests for start, end in zip(before, seconds(), strict=True))
-    return f"{relay:.3f} ms of CPU a request in the gateway, and {monitor:.3f} in the monitor"
+
+def _peak_memory(process: psutil.Process) -> str:
+    kilobytes = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]
+    return f"{int(kilobytes) >> 10} MB"
 
 
 async def _until_idle(gateway: psutil.Process) -> None:
@@ -112,59 +122,69 @@ async def _until_idle(gateway: psutil.Process) -> None:
         pass
 
 
-async def _look(gateway: psutil.Process, url: str) -> None:
+async def _first_start(gateway: psutil.Process, url: str) -> Figures:
     async with aiohttp.ClientSession(url) as session:
-        first, _ = await _get(session, "/")
-        [monitor] = gateway.children()
-        spent = cpu_seconds(monitor)
-        print(f"  first page, asked for as the port opens: {first:.2f} s, and {spent:.2f} s of the monitor's CPU")
+        first, page = await _get(session, "/")
+        [monitor], waits = gateway.children(), []
+        while "Still reading" in page:
+            await asyncio.sleep(0.5)
+            wait, page = await _get(session, "/?range=30d")
+            waits.append(wait)
+        figures = {
+            "A page asked for as the port opens": f"{first:.1f} s",
+            "Reading the ledger, at the first start only": f"{cpu_seconds(monitor):.1f} s of CPU",
+            "The page for 30 days, meanwhile": _spread(waits) if len(waits) > 5 else "",
+        }
         await _until_idle(gateway)
-        if "Still reading" in (await _get(session, "/"))[1]:
-            print(f"  relaying meanwhile: {await _relay_cost(gateway, url, 4000)}")
-            await _until_complete(session, monitor)
-        for path in _PAGES:
-            print(f"  {path}: {statistics.median([(await _get(session, path))[0] for _ in range(5)]):.3f} s")
+        for title, path in _PAGES.items():
+            figures[title] = _spread([(await _get(session, path))[0] for _ in range(_SAMPLES)])
+        return figures | {"The monitor's peak memory": _peak_memory(monitor)}
 
 
-async def _until_complete(session: aiohttp.ClientSession, monitor: psutil.Process) -> None:
-    page, waits, sizes = "Still reading", [], []
-    while "Still reading" in page:
-        await asyncio.sleep(2)
-        wait, page = await _get(session, "/?range=30d")
-        waits.append(wait)
-        sizes.append(monitor.memory_info().rss >> 20)
-    print(f"  pages meanwhile: {statistics.median(waits):.2f} s, the slowest {max(waits):.2f} s")
-    print(f"  complete after {cpu_seconds(monitor):.0f} s of the monitor's CPU")
-    print(f"  its MB at each fifth of the way: {[sizes[(len(sizes) - 1) * part // 5] for part in range(1, 6)]}")
-
-
-async def _relay_unwatched(gateway: psutil.Process, url: str) -> None:
+async def _restart(gateway: psutil.Process, url: str) -> Figures:
+    """Relays at full speed with nobody looking, and then looks."""
     await _until_idle(gateway)
-    await asyncio.sleep(3)
-    print(f"  relaying: {await _relay_cost(gateway, url, 20_000)}")
+    await asyncio.sleep(2)
+    [monitor] = gateway.children()
+    figures = {"Its memory after a restart, before any page": _peak_memory(monitor)}
+    bodies = [encoded(body) for body in conversations(11_000, _RELAYED)]
+    before = cpu_seconds(monitor)
+    await send(f"{url}/anthropic/v1/messages", bodies, 8)
+    figures["Its CPU for a request at full speed, with nobody looking"] = _each(cpu_seconds(monitor) - before)
+    async with aiohttp.ClientSession(url) as session:
+        await asyncio.sleep(1)
+        while "warmfront_unread_rows 0" not in (await _get(session, "/metrics"))[1]:  # noqa: ASYNC110
+            await asyncio.sleep(1)
+    return figures | {"The same, once it has read every one": _each(cpu_seconds(monitor) - before)}
+
+
+def _each(seconds: float) -> str:
+    return f"{1000 * seconds / _RELAYED:.3f} ms"
+
+
+def _measure(calls: int, mock: int) -> Figures:
+    port, figures = free_port(), {}
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ |= {"WARMFRONT_HOME": folder, SECRET_VARIABLE: "ab" * 32}
+        fill(path := Path(folder, "ledger.db"), calls)
+        upstreams = [f"--upstream={name}=http://127.0.0.1:{mock}" for name, known in providers().items() if known.url]
+        serve = [sys.executable, "-m", "warmfront", "serve", f"--port={port}", f"--ledger={path}", *upstreams]
+        for occasion in (_first_start, _restart):
+            with running(serve, port) as gateway:
+                figures |= asyncio.run(occasion(gateway, f"http://127.0.0.1:{port}"))
+    return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--calls", type=int, default=1_000_000)
-    parser.add_argument("--ledger", type=Path)
-    options = parser.parse_args()
-    mock, port = free_port(), free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ |= {"WARMFRONT_HOME": folder, SECRET_VARIABLE: "ab" * 32}
-        path = options.ledger or Path(folder, "ledger.db")
-        if not path.exists():
-            fill(path, options.calls)
-        with Ledger(path).engine.begin() as connection:
-            connection.execute(checkpoints.delete())
-        upstreams = [f"--upstream={name}=http://127.0.0.1:{mock}" for name, known in providers().items() if known.url]
-        serve = [sys.executable, "-m", "warmfront", "serve", f"--port={port}", f"--ledger={path}", *upstreams]
-        with running([sys.executable, "-m", "benchmarks.relay", "--mock", str(mock)], mock):
-            occasions = {"The first start": _look, "A restart": _look, "With nobody looking": _relay_unwatched}
-            for occasion, measure in occasions.items():
-                print(occasion)
-                with running(serve, port) as gateway:
-                    asyncio.run(measure(gateway, f"http://127.0.0.1:{port}"))
+    parser.add_argument("--calls", type=int, nargs="+", default=[1000, 100_000, 1_000_000])
+    sizes, mock = parser.parse_args().calls, free_port()
+    with running([sys.executable, "-m", "benchmarks.mock", str(mock)], mock):
+        columns = [_measure(calls, mock) for calls in sizes]
+    print(f"| Calls in the ledger | {' | '.join(f'{calls:,}' for calls in sizes)} |")
+    print("|---|" + "--:|" * len(sizes))
+    for title in columns[0]:
+        print(f"| {title} | {' | '.join(column[title] for column in columns)} |")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from warmfront.cache.catalog import DATA_AS_OF, Catalog
 from warmfront.cache.prompt import Block, Marker, Piece, Prompt
 from warmfront.cache.rates import Rates
 from warmfront.cache.rules import Fact, Rules
-from warmfront.report.estimate import spelled
+from warmfront.figures import duration
 
 PAGE = Path(__file__).parents[1] / "docs" / "providers.md"
 
@@ -63,7 +63,7 @@ def _caching(rules: Rules, rates: Rates | None) -> list[str]:
         _known(_KINDS[rules.kind], rules, "kind") + objects,
         "none" if rules.marker == "none" else f"`{rules.marker}`",
         _known(f"{rules.minimum:,}", rules, "minimum"),
-        _known(", ".join(map(spelled, rules.lifetimes)), rules, "lifetimes"),
+        _known(", ".join(map(duration, rules.lifetimes)), rules, "lifetimes"),
     ]
     if rates is None:
         return [*cells, "", "", ""]
