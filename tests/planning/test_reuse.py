@@ -7,10 +7,10 @@ TERMS = Terms((300, 3600), None, pings=False)
 
 
 def teach(kind, gaps):
-    """None is a stretch that does not come back."""
-    for gap in gaps:
+    """None is a stretch that does not come back. One is sent every minute."""
+    for minute, gap in enumerate(gaps):
         if gap is not None:
-            kind.count_back(gap)
+            kind.count_back(minute * 60, minute * 60 + gap)
         kind.count_sent()
 
 
@@ -20,6 +20,17 @@ def test_counts_overrule_the_first_guess():
     teach(kind, [10, 900, None, None] * 500)
     assert kind.proven
     assert kind.curve() == pytest.approx([0.25, 0.5], abs=0.01)
+
+
+@pytest.mark.parametrize(("one_in", "chance"), [(1, 0.75), (10, 0.075)])
+def test_stretches_that_are_still_under_way_are_not_all_taken_as_lost(one_in, chance):
+    """One is sent each second for 200 s. Those that come back take 100 s, so only half of them have."""
+    kind = Reuse(TERMS).kind("question", 0)
+    for second in range(200):
+        if second >= 100 and second % one_in == 0:
+            kind.count_back(second - 100, second)
+        kind.count_sent()
+    assert kind.curve()[0] == pytest.approx(chance, abs=0.04)
 
 
 def test_a_new_family_starts_from_the_pool_and_does_not_teach_it():

@@ -1,13 +1,15 @@
 """How soon each kind of stretch comes back.
 
-A kind counts the stretches that were sent, and those that have come back by how long they took. One that has not come
-back *yet* counts as never coming back. That needs no timer, and it errs on the cheap side: a burst of one-off prompts
-stops being marked within a few dozen, and a conversation gets the long lifetime only once long gaps are seen.
+A kind counts the stretches that were sent, and those that have come back by how long they took. Of those that are still
+out, only so many are expected back as the returns so far imply are under way. The rest count as never coming back.
+That needs no timer, and it errs on the cheap side: a burst of one-off prompts stops being marked within a few dozen,
+and a conversation gets the long lifetime only once long gaps are seen.
 
 Few counts say little, so each kind leans on a broader one: a detail on its family's figure for that role and age, the
 family on the pool of young families, and the pool on a first guess.
 """
 
+import math
 from bisect import bisect_left
 from typing import Literal
 
@@ -48,8 +50,6 @@ OLDEST = 3
 
 
 class Kind:
-    __slots__ = ("_back", "_broader", "_curve", "_gaps", "_news", "_outlooks", "becomes", "role", "sent", "whole")
-
     def __init__(self, role: Role, gaps: list[int], broader: "Kind | Curve", whole: "Kind | None" = None) -> None:
         self.role = role
         self.whole = whole
@@ -59,6 +59,10 @@ class Kind:
         self.sent = 0.0
         self._gaps = gaps
         self._back = [0.0] * (len(gaps) + 1)
+        self._waited = [0.0] * (len(gaps) + 1)
+        """Beside `_back`: the sum of their gaps."""
+        self._since, self._until = math.inf, 0.0
+        """The span in which those were sent and came back."""
         self._broader = broader
         self._curve: Curve | None = None
         self._outlooks: dict[Offer, Outlook] = {}
@@ -77,18 +81,22 @@ class Kind:
         if self.whole:
             self.whole.count_sent(count)
 
-    def count_back(self, gap: float) -> None:
-        index = bisect_left(self._gaps, gap)
+    def count_back(self, sent: float, time: float) -> None:
+        index = bisect_left(self._gaps, time - sent)
         self._back[index] += 1
+        self._waited[index] += time - sent
+        self._until = time
+        if sent < self._since:
+            self._since = sent
         if self.whole:
-            self.whole._back[index] += 1
+            self.whole.count_back(sent, time)
 
     def curve(self) -> Curve:
         if self._curve is None:
             broader = self._broader.curve() if isinstance(self._broader, Kind) else self._broader
-            total = max(self.sent, sum(self._back)) + _LEAN
-            back = 0.0
-            self._curve = [((back := back + self._back[index]) + _LEAN * p) / total for index, p in enumerate(broader)]
+            counts = self._expected_back()
+            total, back = max(self.sent, sum(counts)) + _LEAN, 0.0
+            self._curve = [((back := back + counts[index]) + _LEAN * p) / total for index, p in enumerate(broader)]
         return self._curve
 
     def outlook(self, offer: Offer) -> Outlook:
@@ -99,11 +107,20 @@ class Kind:
             known = self._outlooks[offer] = outlook(curve, returned, offer)
         return known
 
+    def _expected_back(self) -> list[float]:
+        """With those that are under way: by Little's law, the time that was waited in all, over the span."""
+        still_out, waited = self.sent - sum(self._back), sum(self._waited)
+        if still_out <= 0 or waited <= 0:
+            return self._back
+        span = max(self._until - self._since, waited / still_out)
+        return [back + wait / span for back, wait in zip(self._back, self._waited, strict=True)]
+
     def _expire(self) -> None:
         """Have the figures worked out afresh when next asked for: at each count at first, then ever more rarely."""
         if self.sent > _MEMORY:
             self.sent /= 2
             self._back = [count / 2 for count in self._back]
+            self._waited = [seconds / 2 for seconds in self._waited]
         self._curve = None
         self._outlooks.clear()
         self._news = min(_LONGEST_BETWEEN_FITS, int(self.sent) // 16)

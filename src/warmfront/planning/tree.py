@@ -166,7 +166,7 @@ class Tree:
             nodes.pop(node.key, None)
             nodes[node.key] = node
             if node.kind:
-                node.kind.count_back(time - node.time)
+                node.kind.count_back(node.time, time)
                 node.kind = None
             if block.end > start and (block.end >= surely_cached or may_reach_minimum(view, block)):
                 if node.uses:
@@ -210,7 +210,7 @@ def _path_to(node: Node, head_depth: int, time: float) -> list[Node]:
         rider = above.rides > 2 * (above.branches - 1) and above.depth > head_depth and above.lifetime <= node.lifetime
         if rider or (len(path) >= _LONGEST_PATH and above.parent is not None):
             if above.kind:
-                above.kind.count_back(time - above.time)
+                above.kind.count_back(above.time, time)
                 above.kind = None
             node.parent = above.parent
         else:
