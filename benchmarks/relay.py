@@ -1,90 +1,79 @@
-"""CPU time and added latency for each request through the gateway, with the planner and the ledger on.
+"""CPU time, added latency and memory of the gateway beside its peers, with the planner and the ledger on.
 
-    python -m benchmarks.relay [--sglang-router PYTHON]
+    python -m benchmarks.relay [--sglang-router PYTHON] [--litellm]
 
-The upstream is a local mock that answers at once. CPU time is that of the gateway's process, all threads, after a
-warm-up. Latency is that of one client at a time, less the same client's latency straight to the mock.
+The relays take turns at bursts of requests, so that a busy moment weighs on all. CPU time is that of all of a relay's
+processes. Latency is that of one client at a time, less the same client's latency straight to the mock upstream.
 """
 
 import argparse
 import asyncio
-import logging
-import math
 import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+import urllib.request
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import aiohttp
 import psutil
 import uvloop
-from aiohttp import web
 
+from benchmarks.mock import MODEL
 from benchmarks.traffic import conversations, encoded
+from tests.services.litellm import MASTER_KEY, litellm_command
 from tests.services.llama import free_port
 from warmfront.cache.catalog import providers
 
 PATHS = {"anthropic": "/v1/messages", "openai-chat": "/v1/chat/completions"}
+
+
+class Work(NamedTuple):
+    size: int
+    burst: int
+    """Requests. The agents begin afresh after 96."""
+    stream: bool = False
+
+
 WORK = {
-    "11 KB request": (11_000, 4000, False),
-    "390 KB request": (390_000, 768, False),
-    "stream of 1,000 events": (11_000, 96, True),
+    "11 KB request": Work(11_000, 960),
+    "390 KB request": Work(390_000, 192),
+    "3.9 MB request": Work(3_900_000, 48),
+    "Stream of 1,000 events": Work(11_000, 16, stream=True),
 }
-_HEADERS = {"authorization": "Bearer sk-benchmark", "content-type": "application/json"}
+_BURSTS = 4
 _CLIENTS = 8
-_EVENTS = 1000
-_QUIET = logging.Logger("mock", logging.CRITICAL)  # A router first probes for gRPC, which is logged as an error.
+_HEADERS = {"authorization": f"Bearer {MASTER_KEY}", "content-type": "application/json"}
+_SENT_AT = re.compile(rb'"at (\d+\.\d{6})"')
+
+Figures = dict[tuple[str, str], dict[str, float]]
 
 
-async def _answer(request: web.BaseRequest) -> web.StreamResponse:
-    """Reports the usage of a conversation whose last turn is new."""
-    if request.method == "GET":
-        return web.json_response({"data": [{"id": "gpt-5.6-sol"}]})
-    body = await request.content.read()
-    total = len(body) // 4
-    new = min(1000, total // 20)
-    if request.path.endswith("messages"):
-        usage = {"input_tokens": 3, "cache_read_input_tokens": total - new, "cache_creation_input_tokens": new}
-        last = {"type": "message", "id": "msg", "content": [], "stop_reason": "tool_use", "usage": usage}
-        delta = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": " word"}}
-    else:
-        usage = {
-            "prompt_tokens": total,
-            "prompt_tokens_details": {"cached_tokens": total - new, "cache_write_tokens": new},
-        }
-        last = {"id": "chat", "choices": [], "usage": usage}
-        delta = {
-            "id": "chat",
-            "object": "chat.completion.chunk",
-            "choices": [{"index": 0, "delta": {"content": " word"}}],
-        }
-    if b'"stream":true' not in body:
-        return web.json_response(last)
-    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
-    await response.prepare(request)
-    event = b"data: %b\n\n" % encoded(delta)
-    for _ in range(_EVENTS - 1):
-        await response.write(event)
-        time.sleep(0.00005)  # noqa: ASYNC251 (spaces the events out, so that they do not reach the relay as one read)
-    await response.write(b"data: %b\n\n" % encoded(last))
-    return response
+class Relay(NamedTuple):
+    name: str
+    process: psutil.Process
+    url: str
+    prefix: str = ""
+    dialect: str = "openai-chat"
+    share: int = 1
+    """It is sent one request in this many, being slow."""
 
-
-async def _serve_mock(port: int) -> None:
-    runner = web.ServerRunner(web.Server(_answer, access_log=None, logger=_QUIET))
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", port).start()
-    await asyncio.Event().wait()
+    @property
+    def endpoint(self) -> str:
+        return self.url + self.prefix + PATHS[self.dialect]
 
 
 @contextmanager
-def running(command: list[str], port: int) -> Iterator[psutil.Process]:
+def running(command: list[str], port: int, environment: dict[str, str] | None = None) -> Iterator[psutil.Process]:
     with tempfile.TemporaryDirectory() as home:
-        environment = os.environ | {"WARMFRONT_HOME": home, "NO_PROXY": "127.0.0.1"}
+        environment = (environment or dict(os.environ)) | {"WARMFRONT_HOME": home, "NO_PROXY": "127.0.0.1"}
         process = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL)
         try:
             while not any(one.laddr.port == port for one in process.net_connections()):
@@ -98,15 +87,18 @@ def running(command: list[str], port: int) -> Iterator[psutil.Process]:
 
 
 async def send(url: str, bodies: list[bytes], clients: int) -> list[float]:
+    """The seconds that each reply took or, of a stream, that each event took from the mock."""
     seconds, queue = [], iter(bodies)
 
     async def client() -> None:
         for body in queue:
-            start = time.perf_counter()
+            start, events = time.monotonic(), []
             async with session.post(url, data=body, headers=_HEADERS) as response:
-                await response.read()
+                async for piece in response.content.iter_any():
+                    now = time.monotonic()
+                    events += [now - float(sent) for sent in _SENT_AT.findall(piece)]
                 response.raise_for_status()
-            seconds.append(time.perf_counter() - start)
+            seconds.extend(events or [time.monotonic() - start])
 
     async with aiohttp.ClientSession() as session:
         await asyncio.gather(*(client() for _ in range(clients)))
@@ -114,70 +106,139 @@ async def send(url: str, bodies: list[bytes], clients: int) -> list[float]:
 
 
 def cpu_seconds(process: psutil.Process) -> float:
-    return sum(sum(one.cpu_times()[:2]) for one in (process, *process.children(recursive=True)))
+    """Of it and its children, from Linux's scheduler, which counts in nanoseconds."""
+    threads = (thread for one in _family(process) for thread in Path(f"/proc/{one.pid}/task").iterdir())
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
 
 
-def _measure(process: psutil.Process, url: str, direct: str, bodies: list[bytes]) -> dict[str, float]:
-    warm_up, loaded, alone = len(bodies) // 8, len(bodies) * 5 // 8, len(bodies) // 4
-    uvloop.run(send(url, bodies[:warm_up], _CLIENTS))
-    time.sleep(0.5)
-    before = cpu_seconds(process)
-    uvloop.run(send(url, bodies[warm_up : warm_up + loaded], _CLIENTS))
-    time.sleep(0.5)  # The ledger is written a moment later.
-    cpu = (cpu_seconds(process) - before) / loaded
-    through, straight = (statistics.quantiles(uvloop.run(send(to, bodies[-alone:], 1)), n=100) for to in (url, direct))
-    return {
-        "cpu_ms": cpu * 1000,
-        "median_ms": (through[49] - straight[49]) * 1000,
-        "p99_ms": (through[98] - straight[98]) * 1000 if alone >= 100 else math.nan,
-        "memory_mb": sum(one.memory_info().rss for one in (process, *process.children(recursive=True))) / 2**20,
-    }
+def _peak_megabytes(process: psutil.Process) -> float:
+    statuses = (Path(f"/proc/{one.pid}/status").read_text() for one in _family(process))
+    return sum(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses) / 1024
 
 
-def run(sglang_router: str | None = None, only: str = "") -> dict[tuple[str, str], dict[str, float]]:
-    """Figures by work and relay. `sglang_router` is the Python of an environment that has that package."""
-    mock_port, port = free_port(), free_port()
-    mock, here = f"http://127.0.0.1:{mock_port}", f"http://127.0.0.1:{port}"
+def _family(process: psutil.Process) -> list[psutil.Process]:
+    return [process, *process.children(recursive=True)]
+
+
+def _start(stack: ExitStack, mock: str, sglang_router: str | None, *, litellm: bool) -> list[Relay]:
+    def start(name, port, command, environment=None, **details) -> Relay:
+        process = stack.enter_context(running(command, port, environment))
+        return Relay(name, process, f"http://127.0.0.1:{port}", **details)
+
+    relays = []
     upstreams = [f"--upstream={name}={mock}" for name, known in providers().items() if known.url]
-    gateway = [sys.executable, "-m", "warmfront", "serve", f"--port={port}", *upstreams]
-    relays = [
-        ("warmfront, Anthropic", gateway, "/anthropic", "anthropic"),
-        ("warmfront, OpenAI chat", gateway, "/openai", "openai-chat"),
-    ]
+    for name, prefix, dialect in (("Anthropic", "/anthropic", "anthropic"), ("OpenAI chat", "/openai", "openai-chat")):
+        command = [sys.executable, "-m", "warmfront", "serve", f"--port={(port := free_port())}", *upstreams]
+        relays.append(start(f"warmfront, {name}", port, command, prefix=prefix, dialect=dialect))
     if sglang_router:
-        router = [sglang_router, "-m", "sglang_router.launch_router", "--worker-urls", mock, "--log-level", "error"]
-        router += ["--host", "127.0.0.1", "--port", str(port)]
-        router += ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())]
-        relays.append(("sglang-router, OpenAI chat", router, "", "openai-chat"))
-    figures = {}
-    with running([sys.executable, "-m", "benchmarks.relay", "--mock", str(mock_port)], mock_port):
-        for work, (size, count, stream) in WORK.items():
-            for name, command, prefix, dialect in relays:
-                if only in f"{work} {name}":
-                    streaming = {"stream": True} if stream else {}
-                    bodies = [encoded(streaming | body) for body in conversations(size, count, dialect)]
-                    with running(command, port) as process:
-                        time.sleep(2)  # A router first checks its workers' health.
-                        figures[work, name] = _measure(
-                            process, here + prefix + PATHS[dialect], mock + PATHS[dialect], bodies
-                        )
+        command = [sglang_router, "-m", "sglang_router.launch_router", "--worker-urls", mock, "--log-level", "error"]
+        command += ["--host", "127.0.0.1", "--port", str(port := free_port())]
+        command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())]
+        relays.append(start("sglang-router", port, command))
+    if litellm:
+        folder, port = Path(stack.enter_context(tempfile.TemporaryDirectory())), free_port()
+        model = f"{{model_name: {MODEL}, litellm_params: {{model: openai/{MODEL}, api_base: '{mock}/v1'}}}}"
+        command, environment = litellm_command(f"model_list: [{model}]", folder, port, mock)
+        relays.append(start("LiteLLM", port, command, environment | {"LITELLM_LOG": "ERROR"}, share=8))
+    time.sleep(4)  # A router first checks its workers' health, and the monitor loads its prices.
+    return relays
+
+
+def _burst(relay: Relay, bodies: list[bytes]) -> float:
+    """CPU seconds for each request."""
+    before = cpu_seconds(relay.process)
+    uvloop.run(send(relay.endpoint, bodies, _CLIENTS))
+    time.sleep(0.3)  # The ledger is written a moment later.
+    return (cpu_seconds(relay.process) - before) / len(bodies)
+
+
+def _watched_burst(relay: Relay, bodies: list[bytes]) -> float:
+    """The same, until the monitor has read every call. It puts that off for as long as nobody looks."""
+    _let_the_monitor_catch_up(relay)
+    before = cpu_seconds(relay.process)
+    _burst(relay, bodies)
+    _let_the_monitor_catch_up(relay)
+    return (cpu_seconds(relay.process) - before) / len(bodies)
+
+
+def _let_the_monitor_catch_up(relay: Relay) -> None:
+    while True:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{relay.url}/metrics") as page:
+            if re.search(rb"^warmfront_unread_rows 0\b", page.read(), re.MULTILINE):
+                return
+        time.sleep(0.5)
+
+
+class _Trial:
+    """One kind of work, on relays that have just started."""
+
+    def __init__(self, relays: list[Relay], mock: str, work: Work) -> None:
+        self._relays, self._mock, self._work = relays, mock, work
+        self._traffic = {dialect: conversations(work.size, sys.maxsize, dialect) for dialect in PATHS}
+
+    def measure(self) -> dict[str, dict[str, float]]:
+        self._in_turns(_burst, 1)  # To warm up.
+        cpu, delays = self._in_turns(_burst, _BURSTS), self._in_turns(self._delays, 2)
+        figures = {}
+        for relay in self._relays:
+            through, straight = (
+                statistics.quantiles(chain(*rounds), n=100, method="inclusive")
+                for rounds in zip(*delays[relay.name], strict=True)
+            )
+            figures[relay.name] = {
+                "cpu": statistics.mean(cpu[relay.name]),
+                "median": through[49] - straight[49],
+                "p99": through[98] - straight[98],
+                "megabytes": _peak_megabytes(relay.process),
+            }
+        self._relays = [relay for relay in self._relays if relay.prefix]
+        for name, seconds in self._in_turns(_watched_burst, _BURSTS).items():
+            figures[name]["watched"] = statistics.mean(seconds)
+        return figures
+
+    def _in_turns(self, step: Callable[[Relay, list[bytes]], Any], rounds: int) -> dict[str, list]:
+        results = {relay.name: [] for relay in self._relays}
+        extra = {"stream": True} if self._work.stream else {}
+        for _ in range(rounds):
+            bodies = {
+                dialect: [encoded(extra | body) for body in islice(traffic, self._work.burst)]
+                for dialect, traffic in self._traffic.items()
+            }
+            for relay in self._relays:
+                results[relay.name].append(step(relay, bodies[relay.dialect][: self._work.burst // relay.share]))
+        return results
+
+    def _delays(self, relay: Relay, bodies: list[bytes]) -> list[list[float]]:
+        return [uvloop.run(send(url, bodies, 1)) for url in (relay.endpoint, self._mock + PATHS[relay.dialect])]
+
+
+def run(sglang_router: str | None = None, *, litellm: bool = False, only: str = "") -> Figures:
+    """Figures by work and relay. `sglang_router` is the Python of an environment that has that package."""
+    figures, port = {}, free_port()
+    with running([sys.executable, "-m", "benchmarks.mock", str(port)], port):
+        for title, work in WORK.items():
+            if only in title:
+                with ExitStack() as stack:
+                    relays = _start(stack, mock := f"http://127.0.0.1:{port}", sglang_router, litellm=litellm)
+                    figures |= {(title, name): found for name, found in _Trial(relays, mock, work).measure().items()}
     return figures
 
 
-def table(figures: dict[tuple[str, str], dict[str, float]]) -> str:
-    rows = ["| Work | Relay | CPU | Added latency, median | 99th percentile | Memory |", "|---|---|--:|--:|--:|--:|"]
+def table(figures: Figures) -> str:
+    rows = [
+        "| Work | Relay | CPU | CPU when watched | Added latency, median | 99th percentile | Peak memory |",
+        "|---|---|--:|--:|--:|--:|--:|",
+    ]
     for (work, name), found in figures.items():
-        times = " | ".join(f"{found[column]:.2f} ms" for column in ("cpu_ms", "median_ms", "p99_ms"))
-        rows.append(f"| {work} | {name} | {times} | {found['memory_mb']:.0f} MB |")
-    return "\n".join(rows).replace("nan ms", "too few samples")
+        seconds = (found.get(column) for column in ("cpu", "watched", "median", "p99"))
+        times = " | ".join("" if one is None else f"{one * 1000:,.2f} ms" for one in seconds)
+        rows.append(f"| {work} | {name} | {times} | {found['megabytes']:,.0f} MB |")
+    return "\n".join(rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sglang-router", metavar="PYTHON")
-    parser.add_argument("--only", default="", help="run the rows whose work and relay contain this")
-    parser.add_argument("--mock", type=int, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.mock:
-        uvloop.run(_serve_mock(options.mock))
-    print(table(run(options.sglang_router, options.only)))
+    parser.add_argument("--litellm", action="store_true", help="as scripts/install_litellm.py leaves it")
+    parser.add_argument("--only", default="", help="run the work whose title contains this")
+    print(table(run(**vars(parser.parse_args()))))

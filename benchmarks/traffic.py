@@ -4,46 +4,9 @@ import json
 import random
 from collections.abc import Iterator
 
-_WORDS = [
-    "the",
-    "cache",
-    "holds",
-    "each",
-    "prefix",
-    "until",
-    "it",
-    "expires",
-    "and",
-    "a",
-    "request",
-    "that",
-    "reads",
-    "it",
-    "pays",
-    "a",
-    "tenth",
-    "of",
-    "the",
-    "price",
-    "while",
-    "one",
-    "that",
-    "writes",
-    "pays",
-    "more",
-    "def",
-    "return",
-    "self",
-    "import",
-    "class",
-    '"quoted"',
-    "path/to/file.py",
-    "404",
-    "café",
-    "\n",
-    "\t",
-    "{braces}",
-]
+_SOME = "the cache holds each prefix until it expires and a request that reads it pays a tenth of the price"
+_MORE = 'while one that writes pays more def return self import class "quoted" path/to/file.py 404 café'
+_WORDS = [*_SOME.split(), *_MORE.split(), "\n", "\t", "{braces}"]
 
 
 def words(chance: random.Random, size: int) -> str:

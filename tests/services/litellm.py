@@ -13,11 +13,8 @@ MASTER_KEY = "sk-made-up-for-this-test"
 KEPT_LOCAL = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
 
 
-@contextmanager
-def litellm_proxy(config, folder, port, outside):
-    """Runs it with the YAML `config`, and gives its URL. Whatever it wants from the internet goes to `outside`."""
-    if not PROGRAM.exists():
-        pytest.fail("LiteLLM is not installed: run `make test-services`")
+def litellm_command(config, folder, port, outside):
+    """With its environment, for the YAML `config`. Whatever it wants from the internet goes to `outside`."""
     (folder / "litellm.yaml").write_text(config)
     environment = {
         **os.environ,
@@ -29,7 +26,16 @@ def litellm_proxy(config, folder, port, outside):
         "AWS_EC2_METADATA_DISABLED": "true",
         "LITELLM_MASTER_KEY": MASTER_KEY,
     }
-    command = [PROGRAM, "--config", "litellm.yaml", "--host", "127.0.0.1", "--port", str(port), "--telemetry", "False"]
+    options = ["--config", folder / "litellm.yaml", "--host", "127.0.0.1", "--port", str(port), "--telemetry", "False"]
+    return [PROGRAM, *options], environment
+
+
+@contextmanager
+def litellm_proxy(config, folder, port, outside):
+    """Runs it, and gives its URL."""
+    if not PROGRAM.exists():
+        pytest.fail("LiteLLM is not installed: run `make test-services`")
+    command, environment = litellm_command(config, folder, port, outside)
     process = subprocess.Popen(command, cwd=folder, env=environment)
     try:
         wait_until_healthy(f"http://127.0.0.1:{port}/health/liveliness", process)
