@@ -123,9 +123,14 @@ def _reading(sent):
 
 
 def _has_stray_marker(value, path=()):
-    """One on a message as a whole, or deeper than any API looks. The provider refuses it, however it is edited."""
-    if path and path[-1] in _MARKERS and (len(path) > 12 or (len(path) == 3 and path[0] in ("messages", "input"))):
-        return True
+    """One where no API takes any. The provider refuses such a request, however it is edited."""
+    match path:
+        case ("messages" | "input", int(), name) if name in _MARKERS:
+            return True
+        case (*_, holder, _, "cachePoint") if holder not in ("tools", "system", "content"):
+            return True
+        case (*_, name) if name in _MARKERS and len(path) > 12:
+            return True
     items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     return any(_has_stray_marker(item, (*path, step)) for step, item in items)
 
