@@ -65,6 +65,11 @@ def test_cache_counts_are_part_of_the_prompt(analyze):
     assert report["hit_rate"] == pytest.approx(38_000 / 39_019)
 
 
+def test_output_with_no_input_count_is_not_passed_off_as_a_whole_bill(analyze):
+    report = analyze(chat("api.openai.com", "gpt-4.1", {"prompt_tokens": 0, "completion_tokens": 7}))
+    assert (report["tokens"]["output"], notes(report)["input_missing"]["calls"]) == (7, 1)
+
+
 def test_more_cached_tokens_than_the_total_is_a_format_mismatch(analyze):
     usage = {"prompt_tokens": 19, "completion_tokens": 1, "prompt_tokens_details": {"cached_tokens": 39_000}}
     report = analyze(chat("api.openai.com", "gpt-4.1", usage))

@@ -103,6 +103,11 @@ def _on_usage(charges: Sequence[Charge]) -> Iterator[Note]:
             "vLLM reports it with --enable-prompt-tokens-details."
         )
         yield Note("cache_not_reported", calls, text)
+    if calls := sum(
+        not (used.plain or used.read or used.written) for charge in charges if (used := charge.usage).output
+    ):
+        text = f"No input tokens were recorded for {counted(calls, 'call')} with output, so the cost is too low."
+        yield Note("input_missing", calls, text)
     if calls := sum(charge.usage.mismatch for charge in charges):
         text = (
             f"Format mismatch in {counted(calls, 'call')}: cached tokens exceed the input total, "
