@@ -1,4 +1,4 @@
-"""A connection to an upstream. It is aiohttp's, with two gaps closed and a way to hear of bytes as they arrive."""
+"""A connection to an upstream. It is aiohttp's, with two gaps closed and a way to take bytes as they arrive."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,8 +11,8 @@ _FIRST_FINAL_STATUS = 200
 
 
 class UpstreamConnection(ResponseHandler):
-    on_news: Callable[[], None] | None = None
-    """Called once more of the reply can be read, or none ever will."""
+    on_data: Callable[[bytes], None] | None = None
+    """If set, it is given what arrives in place of `parse`, and no bytes once the connection is lost."""
     _reply: StreamReader | None = None
     """The body of the reply to the latest request."""
 
@@ -21,12 +21,16 @@ class UpstreamConnection(ResponseHandler):
         super().set_response_params(**params)
 
     def data_received(self, data: bytes) -> None:
+        if data and self.on_data:  # aiohttp calls this with no bytes to resume its parser.
+            self.on_data(data)
+        else:
+            self.parse(data)
+
+    def parse(self, data: bytes) -> None:
         if data and self._reply is not None and self._reply.is_eof():
             self._drop_stray_bytes()
-            return
-        ResponseHandler.data_received(self, data)  # It runs for every event, and `super` is slower.
-        if data and self.on_news:
-            self.on_news()
+        else:
+            super().data_received(data)
 
     def feed_data(self, data: tuple[RawResponseMessage, StreamReader], size: int = 0) -> None:
         if self._reply is not None:
@@ -44,8 +48,8 @@ class UpstreamConnection(ResponseHandler):
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
-        if self.on_news:
-            self.on_news()
+        if self.on_data:
+            self.on_data(b"")
 
     def _drop_stray_bytes(self) -> None:
         """aiohttp would keep what follows a reply, and hand it to the next request, which may be another client's."""

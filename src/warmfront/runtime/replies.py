@@ -34,7 +34,7 @@ class ReplyReader:
     def feed(self, chunk: bytes) -> bytes:
         """Returns what the client should get."""
         if self._decompress is None:
-            return self._read(chunk)
+            return self._meter.feed(chunk) if self.kept is None else self._read(chunk)
         try:
             plain = b"" if self._lost else self._decompress(chunk)
             self._count_lines(plain)
