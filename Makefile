@@ -29,6 +29,7 @@ test-install: $(READY)
 	scripts/try_install.sh $(BIN)/python
 
 bench: $(READY)
+	$(BIN)/python scripts/install_litellm.py
 	$(BIN)/python -m benchmarks
 
 clean:

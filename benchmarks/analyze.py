@@ -151,12 +151,13 @@ def run(megabytes=500, ccusage=None, runs=5):
     }
 
 
-def row(figures):
+def table(figures):
     cells = [
         "{wall:.2f} s, {cpu:.2f} s CPU, {megabytes:.0f} MB".format(**figures[name]) if name in figures else "not run"
         for name in ("warmfront", "ccusage")
     ]
-    return "| Bill {megabytes} MB of Claude Code transcripts ({calls:,} calls) | {} | {} |".format(*cells, **figures)
+    row = "| Bill {megabytes} MB of Claude Code transcripts ({calls:,} calls) | {} | {} |".format(*cells, **figures)
+    return f"| Work | warmfront | ccusage |\n|---|---|---|\n{row}"
 
 
 if __name__ == "__main__":
@@ -164,5 +165,4 @@ if __name__ == "__main__":
     parser.add_argument("--megabytes", type=int, default=500)
     parser.add_argument("--ccusage", help="the path of its executable")
     parser.add_argument("--runs", type=int, default=5)
-    print("| Work | warmfront | ccusage |\n|---|---|---|")
-    print(row(run(**vars(parser.parse_args()))))
+    print(table(run(**vars(parser.parse_args()))))

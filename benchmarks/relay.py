@@ -39,16 +39,16 @@ class Work(NamedTuple):
     size: int
     burst: int
     """Requests. The agents begin afresh after 96."""
+    bursts: int
     stream: bool = False
 
 
 WORK = {
-    "11 KB request": Work(11_000, 960),
-    "390 KB request": Work(390_000, 192),
-    "3.9 MB request": Work(3_900_000, 48),
-    "Stream of 1,000 events": Work(11_000, 16, stream=True),
+    "11 KB request": Work(11_000, 480, 12),
+    "390 KB request": Work(390_000, 96, 12),
+    "3.9 MB request": Work(3_900_000, 48, 4),
+    "Stream of 1,000 events": Work(11_000, 8, 16, stream=True),
 }
-_BURSTS = 4
 _CLIENTS = 8
 _HEADERS = {"authorization": f"Bearer {MASTER_KEY}", "content-type": "application/json"}
 _SENT_AT = re.compile(rb'"at (\d+\.\d{6})"')
@@ -177,8 +177,8 @@ class _Trial:
         self._traffic = {dialect: conversations(work.size, sys.maxsize, dialect) for dialect in PATHS}
 
     def measure(self) -> dict[str, dict[str, float]]:
-        self._in_turns(_burst, 1)  # To warm up.
-        cpu, delays = self._in_turns(_burst, _BURSTS), self._in_turns(self._delays, 2)
+        self._in_turns(_burst, 2)  # To warm up.
+        cpu, delays = self._in_turns(_burst, self._work.bursts), self._in_turns(self._delays, 4)
         figures = {}
         for relay in self._relays:
             through, straight = (
@@ -192,7 +192,7 @@ class _Trial:
                 "megabytes": _peak_megabytes(relay.process),
             }
         self._relays = [relay for relay in self._relays if relay.prefix]
-        for name, seconds in self._in_turns(_watched_burst, _BURSTS).items():
+        for name, seconds in self._in_turns(_watched_burst, self._work.bursts).items():
             figures[name]["watched"] = statistics.mean(seconds)
         return figures
 
