@@ -81,7 +81,7 @@ def check(case, payload):
         except UnreadableError:
             continue
         assert without_cache_fields(_decoded(edited)) == without_cache_fields(_decoded(payload))
-        if _has_stray_marker(_decoded(payload)):
+        if _has_stray_marker(_decoded(payload), provider):
             continue
         again = read(edited, warm)
         assert again
@@ -122,17 +122,19 @@ def _reading(sent):
     return blocks, head and head.key, sent.marks, sent.prompt.settings, sent.request.note
 
 
-def _has_stray_marker(value, path=()):
+def _has_stray_marker(value, provider, path=()):
     """One where no API takes any. The provider refuses such a request, however it is edited."""
     match path:
         case ("messages" | "input", int(), name) if name in _MARKERS:
             return True
-        case (*_, holder, _, "cachePoint") if holder not in ("tools", "system", "content"):
+        case ("system", _, "cachePoint") | (_, "tools", _, "cachePoint") | (_, _, "content", _, "cachePoint"):
+            return provider != "bedrock"
+        case (*_, "cachePoint"):
             return True
         case (*_, name) if name in _MARKERS and len(path) > 12:
             return True
     items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    return any(_has_stray_marker(item, (*path, step)) for step, item in items)
+    return any(_has_stray_marker(item, provider, (*path, step)) for step, item in items)
 
 
 def _decoded(body):
