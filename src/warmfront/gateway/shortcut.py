@@ -1,8 +1,8 @@
 """Passes a stream's events on from the very callback that receives them, for as long as the client keeps up.
 
-A stream of a thousand events costs fifty times what the rest of its request does, so this is where a gateway's CPU
-goes. Waking a task for each event is a fifth of that, and parsing its chunk nearly as much. Mostly one read brings one
-whole chunk, which can go on to the client as it is. Anything else takes the way through aiohttp's parser.
+A stream of a thousand events costs forty times what the rest of its request does, and most of a gateway's CPU goes
+here. So no task is woken for an event. And mostly one read brings one whole chunk, which can go on to the client as it
+is, unparsed. Anything else takes the way through aiohttp's parser.
 """
 
 import asyncio
