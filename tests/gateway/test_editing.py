@@ -1,5 +1,6 @@
 """What the gateway changes, what it never does, and what it records."""
 
+import asyncio
 import json
 import logging
 import stat
@@ -213,3 +214,24 @@ async def test_older_openai_models_get_keys_that_stay_near_fifteen_a_minute(serv
     assert await key_for("Newer", model="gpt-5.6-sol") is None
     clock.advance(61)
     assert await key_for("question 99") == keys[0]
+
+
+@pytest.mark.parametrize(
+    ("system", "observe", "title"),
+    [
+        (SYSTEM, False, "Change nothing"),
+        ([text(f"{number} {SYSTEM}", MARK) for number in range(4)], False, "Leave the planner a marker"),
+        (SYSTEM, True, "Mark the end of the shared prefix"),
+    ],
+    ids=["by choice", "no free slot", "only observed"],
+)
+async def test_advice_on_unmarked_text_knows_who_placed_the_markers(
+    serve, emulator, clock, run, system, observe, title
+):
+    served, question = await serve(emulator.url, observe=observe), f"Why? {prose(300)}"
+    for contents in ([question], [question, "Because.", "And then?"]):
+        await served.send(MESSAGES, messages_body(*contents, system=system))
+        clock.advance(10)
+    await served.calls()
+    _, report, _ = await asyncio.to_thread(run, "analyze", served.gateway.settings.ledger, "--json")
+    assert [fix["title"] for fix in json.loads(report)["fixes"]] == [title]

@@ -18,6 +18,9 @@ from warmfront.planning.slots import free_slots
 from warmfront.planning.tree import Tree, Visit
 from warmfront.planning.worth import Terms
 
+NO_FREE_SLOT = "no free slot"
+TURNED_OFF = "the client turned caching off"
+
 _MOST_IN_FLIGHT = 100_000
 _MOST_MODELS = 256
 
@@ -60,9 +63,9 @@ class Planner:
             return Plan(reason="caches by itself")
         visit = self._visit(view)
         if not free_slots(view.prompt, view.rules):
-            return Plan(reason="no free slot")
+            return Plan(reason=NO_FREE_SLOT)
         if prompt.explicit and not prompt.markers:
-            return Plan(reason="the client turned caching off")
+            return Plan(reason=TURNED_OFF)
         if call.time < visit.family.balance.rests_until:
             return Plan(reason=STOOD_DOWN)
         plan = Choice(view, visit, pings=self._keep_alive and pingable).plan()

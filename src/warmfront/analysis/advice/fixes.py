@@ -6,10 +6,11 @@ from itertools import pairwise
 
 from warmfront.analysis.advice.changes import who_can
 from warmfront.analysis.advice.records import Fix
-from warmfront.analysis.advice.remedies import Remedies
+from warmfront.analysis.advice.remedies import Remedies, plan_behind
 from warmfront.analysis.causes import Miss
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import Catalog
+from warmfront.planning.planner import NO_FREE_SLOT, TURNED_OFF
 
 
 def rank_fixes(calls: Sequence[Call], misses: Sequence[Miss], catalog: Catalog) -> list[Fix]:
@@ -28,6 +29,8 @@ def _group_of(miss: Miss, remedies: Remedies) -> Hashable:
         return miss.cause, remedies.workload(miss.earlier or miss.call)
     if miss.cause == "below_minimum":
         return miss.cause, miss.call.model
+    if plan := plan_behind(miss):
+        return miss.cause, miss.how, plan.reason if plan.reason in (NO_FREE_SLOT, TURNED_OFF) else "by choice"
     place = miss.where if miss.cause in ("system_changed", "settings_changed") else None
     how = "added" if miss.how == "removed" and miss.cause == "tools_changed" else miss.how
     return miss.cause, how, place, bool(miss.change and miss.change.looks), miss.call.prompt is None

@@ -10,7 +10,9 @@ from warmfront.analysis.causes import Miss
 from warmfront.analysis.causes.reasons import longest_lifetime
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import Catalog
+from warmfront.cache.plan import Plan
 from warmfront.figures import dollars, duration
+from warmfront.planning.planner import NO_FREE_SLOT, TURNED_OFF
 
 _TRIM_EVERY = 10  # Turns.
 
@@ -83,6 +85,8 @@ class Remedies:
         if worst.how == "inside_block":
             action = "Send the shared text as a block of its own with a marker on it, and the rest as the next block."
             return Remedy(f"Split {worst.where} where the shared text ends", action, price)
+        if plan := plan_behind(worst):
+            return _beside_the_planner(plan, price)
         place = worst.where if worst.where and all(miss.where == worst.where for miss in misses) else "the last block"
         serve = (
             "run `warmfront serve` without --observe" if worst.call.advised else "let `warmfront serve` place markers"
@@ -111,6 +115,23 @@ class Remedies:
             calls = math.ceil(worst.cost / (worst.dropped * rates.read))
             action += f" Dropping about {worst.dropped:,} tokens takes {calls:,} more calls to repay the rewrite."
         return Remedy("Leave images in the history", action)
+
+
+def plan_behind(miss: Miss) -> Plan | None:
+    """The plan under which its text was left unmarked, if warmfront was placing the markers."""
+    return (miss.earlier or miss.call).plan if miss.cause == "unmarked" and miss.call.plan else None
+
+
+def _beside_the_planner(plan: Plan, price: float) -> Remedy:
+    if plan.reason == NO_FREE_SLOT:
+        action = "Your own markers leave it none to add. Send fewer, or set `replace_markers = true` in the config."
+        return Remedy("Leave the planner a marker", action, price, "setting")
+    if plan.reason == TURNED_OFF:
+        return Remedy(
+            "Turn caching on", "The request is in explicit mode with no marker, which the planner respects.", price
+        )
+    action = "The planner left this text plain, expecting that a write would not pay. It learns from each such miss."
+    return Remedy("Change nothing", action, math.inf)
 
 
 def _trim_in_steps(worst: Miss, misses: list[Miss]) -> Remedy:
