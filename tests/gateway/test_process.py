@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 from contextlib import asynccontextmanager
+from functools import partial
 
 import aiohttp
 import pytest
@@ -26,7 +27,11 @@ async def running(url, *options):
     """Gives the process, with its `url`, its `banner` and a `session` that calls it."""
     upstreams = [f"--upstream={name}={url}" for name, known in providers().items() if known.url]
     command = [sys.executable, "-m", "warmfront", "serve", "--port", "0", *upstreams, *map(str, options)]
-    process = await asyncio.create_subprocess_exec(*command, stdout=-1, stderr=-1, start_new_session=True)
+    # A shell starts a background job with Ctrl-C ignored, and the gateway would inherit that and respect it.
+    hears_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = await asyncio.create_subprocess_exec(
+        *command, stdout=-1, stderr=-1, start_new_session=True, preexec_fn=hears_ctrl_c
+    )
     try:
         process.banner = (await process.stdout.readuntil(b"warmfront analyze")).decode()
         process.url = re.search(r"http://\S+", process.banner)[0]
