@@ -14,8 +14,9 @@ import aiohttp
 import pytest
 
 from tests.builders import messages_body, prose
-from tests.gateway.harness import KEY, MESSAGES, event, markers_in, open_stream, until
+from tests.gateway.harness import KEY, MESSAGES, event, loopback_settings, markers_in, open_stream, until
 from warmfront.cache.catalog import providers
+from warmfront.gateway import Gateway
 from warmfront.ledger import default_ledger, read_calls
 
 BODY = messages_body("Hi", system=prose(2000))
@@ -80,6 +81,14 @@ async def test_with_no_config_it_prints_what_to_paste_and_keeps_a_ledger_that_an
     assert report["cost"]["total"] == pytest.approx(emulator.bill.cost.total, abs=1e-6)
 
 
+async def test_a_reload_while_it_is_starting_is_not_lost(upstream):
+    gateway = Gateway(loopback_settings(upstream.url))
+    asyncio.get_running_loop().call_soon(gateway.reload, loopback_settings(upstream.url, retention="no-cache"))
+    async with gateway, aiohttp.ClientSession(gateway.url, headers=KEY) as session:
+        await session.post(MESSAGES, json=BODY)
+    assert markers_in(upstream.requests[0].json) == []
+
+
 @pytest.mark.parametrize("workers", [1, 2])
 async def test_a_reload_and_a_stop_both_let_a_stream_finish(upstream, tmp_path, workers):
     config, go_on = tmp_path / "config.toml", stall_streams(upstream)
@@ -88,7 +97,8 @@ async def test_a_reload_and_a_stop_both_let_a_stream_finish(upstream, tmp_path, 
         stream = await process.session.post(MESSAGES, json=BODY | {"stream": True})
         config.write_text("observe = maybe")
         process.send_signal(signal.SIGHUP)
-        assert json.loads(await logged(process, "was not reloaded"))["level"] == "error"
+        for _ in range(workers + (workers > 1)):  # Their supervisor reads the file too.
+            assert json.loads(await logged(process, "was not reloaded"))["level"] == "error"
         config.write_text('log_format = "json"\nobserve = true')
         process.send_signal(signal.SIGHUP)
         for _ in range(workers):

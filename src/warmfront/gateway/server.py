@@ -82,6 +82,8 @@ class Gateway:
                 stack.push_async_callback(_stop, asyncio.create_task(chore))
             self._server = await stack.enter_async_context(serving(self._handle, listener, self._tls))
             self._stack, self._serving = stack.pop_all(), True
+        if self.runtime.settings is not self.settings:  # A reload came while its parts were starting.
+            self.reload(self.settings)
         return self
 
     async def __aexit__(self, *_: object) -> None:
