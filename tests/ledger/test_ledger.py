@@ -3,6 +3,7 @@ import stat
 
 import pytest
 from msgspec.structs import asdict
+from sqlalchemy import event
 
 from tests.builders import MARK_1H, START, TOOL, call_of, messages_body, prose, text
 from warmfront.cache.plan import Plan
@@ -10,7 +11,7 @@ from warmfront.cache.prompt import Marker
 from warmfront.cache.usage import Usage
 from warmfront.errors import InputError
 from warmfront.ledger import Ledger, leases, read_calls
-from warmfront.ledger.reading import Follower
+from warmfront.ledger.reading import Follower, row_before
 from warmfront.ledger.secret import load_secret, secret_file
 from warmfront.ledger.writing import Writer
 
@@ -165,6 +166,25 @@ def test_a_follower_begins_with_the_recent_past_and_gets_rows_that_commit_late(p
     sql(path, "INSERT INTO calls SELECT * FROM uncommitted")
     assert [call.id for call, _ in follower.poll()] == [late.id]
     assert follower.poll() is None
+
+
+def test_a_follower_gets_the_very_first_row_even_if_it_commits_last(path, ledger, writer):
+    first, second = chat("a"), chat("b")
+    write(writer, first, second)
+    sql(path, f"CREATE TABLE uncommitted AS SELECT * FROM calls WHERE id = '{first.id}'")
+    sql(path, f"DELETE FROM calls WHERE id = '{first.id}'")
+    follower = Follower(ledger, 0, 100)
+
+    assert [call.id for call, _ in follower.poll()] == [second.id]
+    sql(path, "INSERT INTO calls SELECT * FROM uncommitted")
+    assert [call.id for call, _ in follower.poll()] == [first.id]
+
+
+def test_a_row_written_while_the_start_is_looked_for_is_not_passed_over(ledger, writer):
+    with ledger.engine.connect() as connection:
+        late = [chat("a")]
+        event.listen(connection, "after_execute", lambda *_: late and write(writer, late.pop()))
+        assert row_before(connection, START + 10**6) == 0
 
 
 def test_a_lease_has_one_holder_until_it_runs_out(ledger):

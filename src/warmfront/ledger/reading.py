@@ -22,6 +22,8 @@ _PAGE = 2000
 _MOST_BLOCKS_FOLLOWED = 100_000
 _GAP_SECONDS = 120
 _MOST_GAPS = 5000
+_MOST_GAPS_AT_FIRST = 500
+"""Before the first row. Those that were pruned are missing too, and each is asked for again for a while."""
 
 _Row = Row[*tuple[Any, ...]]
 
@@ -132,7 +134,7 @@ class Follower:
         """
         with self._ledger.engine.connect() as connection:
             if self.last is None:
-                self.last = self._starting_point(connection)
+                self.last = row_before(connection, self._since, self._most_past_rows)
             now = time.monotonic()
             self.gaps = {seq: noticed for seq, noticed in self.gaps.items() if now - noticed < _GAP_SECONDS}
             # Asked for together, with an OR, these would make SQLite read the whole table.
@@ -148,8 +150,16 @@ class Follower:
         trim(self._tree.blocks, self._most_blocks)
         return found if rows else None
 
-    def _starting_point(self, connection: Connection) -> int:
-        newest = connection.scalar(select(func.max(calls.c.seq))) or 0
-        recent = calls.c.seq > newest - self._most_past_rows
-        first = connection.scalar(select(func.min(calls.c.seq)).where(recent, calls.c.time >= self._since))
-        return int(newest if first is None else first - 1)
+
+def row_before(connection: Connection, since: float, most_rows: int | None = None) -> int:
+    """The number after which the calls from `since` on begin, among the newest `most_rows`.
+
+    Others may be writing meanwhile. So it is the number of a row that is there, and not of one that has yet to commit.
+    """
+    newest = connection.scalar(select(func.max(calls.c.seq))) or 0
+    recent = [] if most_rows is None else [calls.c.seq > newest - most_rows]
+    first = connection.scalar(select(func.min(calls.c.seq)).where(calls.c.time >= since, *recent))
+    if first is None:
+        return int(newest)
+    earlier = connection.scalar(select(func.max(calls.c.seq)).where(calls.c.seq < first))
+    return int(max(earlier or 0, first - _MOST_GAPS_AT_FIRST))

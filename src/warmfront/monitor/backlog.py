@@ -14,7 +14,7 @@ from sqlalchemy import ColumnElement, func, select
 from warmfront.cache.call import Call
 from warmfront.config import Settings
 from warmfront.ledger import Ledger
-from warmfront.ledger.reading import Tree
+from warmfront.ledger.reading import Tree, row_before
 from warmfront.ledger.schema import calls, checkpoints
 from warmfront.monitor.reader import LONGEST_RUN
 from warmfront.monitor.tally import Tally
@@ -63,8 +63,7 @@ def load_checkpoint(ledger: Ledger, settings: Settings, since: float) -> Checkpo
                 return msgspec.msgpack.decode(stored, type=Checkpoint)
             except msgspec.DecodeError:
                 pass
-        first = connection.scalar(select(func.min(calls.c.seq)).where(calls.c.time >= since))
-    return Checkpoint(basis, newest_row(ledger) if first is None else first - 1)
+        return Checkpoint(basis, row_before(connection, since))
 
 
 def save_checkpoint(ledger: Ledger, checkpoint: Checkpoint) -> None:
