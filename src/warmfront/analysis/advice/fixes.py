@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import pairwise
+from operator import attrgetter
 
 from warmfront.analysis.advice.changes import who_can
 from warmfront.analysis.advice.records import Fix
-from warmfront.analysis.advice.remedies import Remedies, plan_behind
+from warmfront.analysis.advice.remedies import Remedies, beside_the_planner
 from warmfront.analysis.causes import Miss
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import Catalog
-from warmfront.planning.planner import NO_FREE_SLOT, TURNED_OFF
 
 
 def rank_fixes(calls: Sequence[Call], misses: Sequence[Miss], catalog: Catalog) -> list[Fix]:
@@ -19,7 +19,8 @@ def rank_fixes(calls: Sequence[Call], misses: Sequence[Miss], catalog: Catalog) 
     for miss in misses:
         if miss.avoidable:
             groups[_group_of(miss, remedies)].append(miss)
-    fixes = [_fix(group, calls, remedies) for group in groups.values()]
+    varying = [field for field in ("tenant", "project") if len(set(map(attrgetter(field), calls))) > 1]
+    fixes = [_fix(group, varying, remedies) for group in groups.values()]
     return sorted(fixes, key=lambda fix: (-fix.saving, -fix.cost, -fix.tokens))
 
 
@@ -29,14 +30,14 @@ def _group_of(miss: Miss, remedies: Remedies) -> Hashable:
         return miss.cause, remedies.workload(miss.earlier or miss.call)
     if miss.cause == "below_minimum":
         return miss.cause, miss.call.model
-    if plan := plan_behind(miss):
-        return miss.cause, miss.how, plan.reason if plan.reason in (NO_FREE_SLOT, TURNED_OFF) else "by choice"
+    if remedy := beside_the_planner(miss):
+        return miss.cause, miss.how, remedy.title
     place = miss.where if miss.cause in ("system_changed", "settings_changed") else None
     how = "added" if miss.how == "removed" and miss.cause == "tools_changed" else miss.how
     return miss.cause, how, place, bool(miss.change and miss.change.looks), miss.call.prompt is None
 
 
-def _fix(misses: list[Miss], calls: Sequence[Call], remedies: Remedies) -> Fix:
+def _fix(misses: list[Miss], varying: list[str], remedies: Remedies) -> Fix:
     worst = max(misses, key=lambda miss: (miss.cost or 0.0, miss.tokens))
     cost = sum(miss.cost or 0.0 for miss in misses)
     remedy = remedies.find(worst, misses)
@@ -46,8 +47,8 @@ def _fix(misses: list[Miss], calls: Sequence[Call], remedies: Remedies) -> Fix:
         title=remedy.title,
         cause=worst.cause,
         where=_common_place(worst, misses),
-        tenant=_sole("tenant", misses, calls),
-        project=_sole("project", misses, calls),
+        tenant=_sole("tenant", misses, varying),
+        project=_sole("project", misses, varying),
         how=worst.how,
         evidence=worst.evidence,
         action=remedy.action,
@@ -61,12 +62,10 @@ def _fix(misses: list[Miss], calls: Sequence[Call], remedies: Remedies) -> Fix:
     )
 
 
-def _sole(field: str, misses: list[Miss], calls: Sequence[Call]) -> str | None:
+def _sole(field: str, misses: list[Miss], varying: list[str]) -> str | None:
     """The value of this field of a call, if the misses all have it and some other call does not."""
-    value: str | None = getattr(misses[0].call, field)
-    if value is None or any(getattr(miss.call, field) != value for miss in misses):
-        return None
-    return value if any(getattr(call, field) != value for call in calls) else None
+    values: set[str | None] = {getattr(miss.call, field) for miss in misses}
+    return values.pop() if len(values) == 1 and field in varying else None
 
 
 def _common_place(worst: Miss, misses: list[Miss]) -> str | None:

@@ -10,7 +10,6 @@ from warmfront.analysis.causes import Miss
 from warmfront.analysis.causes.reasons import longest_lifetime
 from warmfront.cache.call import Call
 from warmfront.cache.catalog import Catalog
-from warmfront.cache.plan import Plan
 from warmfront.figures import dollars, duration
 from warmfront.planning.planner import NO_FREE_SLOT, TURNED_OFF
 
@@ -85,8 +84,8 @@ class Remedies:
         if worst.how == "inside_block":
             action = "Send the shared text as a block of its own with a marker on it, and the rest as the next block."
             return Remedy(f"Split {worst.where} where the shared text ends", action, price)
-        if plan := plan_behind(worst):
-            return _beside_the_planner(plan, price)
+        if remedy := beside_the_planner(worst, price):
+            return remedy
         place = worst.where if worst.where and all(miss.where == worst.where for miss in misses) else "the last block"
         serve = (
             "run `warmfront serve` without --observe" if worst.call.advised else "let `warmfront serve` place markers"
@@ -117,12 +116,10 @@ class Remedies:
         return Remedy("Leave images in the history", action)
 
 
-def plan_behind(miss: Miss) -> Plan | None:
-    """The plan under which its text was left unmarked, if warmfront was placing the markers."""
-    return (miss.earlier or miss.call).plan if miss.cause == "unmarked" and miss.call.plan else None
-
-
-def _beside_the_planner(plan: Plan, price: float) -> Remedy:
+def beside_the_planner(miss: Miss, price: float = 0.0) -> Remedy | None:
+    """For text that was left unmarked while warmfront was placing the markers. None for any other miss."""
+    if not (miss.cause == "unmarked" and miss.call.plan and (plan := (miss.earlier or miss.call).plan)):
+        return None
     if plan.reason == NO_FREE_SLOT:
         action = "Your own markers leave it none to add. Send fewer, or set `replace_markers = true` in the config."
         return Remedy("Leave the planner a marker", action, price, "setting")
