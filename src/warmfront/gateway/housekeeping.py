@@ -5,13 +5,12 @@ import logging
 
 from sqlalchemy.exc import SQLAlchemyError
 
+from warmfront.durations import HOUR
 from warmfront.ledger.database import cause_of
 from warmfront.ledger.pruning import prune
 from warmfront.runtime.core import Runtime
 
 log = logging.getLogger(__name__)
-
-_SECONDS_BETWEEN = 3600
 
 
 async def keep_house(runtime: Runtime) -> None:
@@ -22,4 +21,4 @@ async def keep_house(runtime: Runtime) -> None:
                     log.info("folded %d rows of over %d days ago into daily totals", rows, days)
             except SQLAlchemyError as error:
                 log.warning("the ledger could not be pruned this time: %s", cause_of(error))
-        await asyncio.sleep(_SECONDS_BETWEEN)
+        await asyncio.sleep(HOUR)

@@ -151,15 +151,19 @@ class Follower:
         return found if rows else None
 
 
+def newest_row(connection: Connection) -> int:
+    return int(connection.scalar(select(func.max(calls.c.seq))) or 0)
+
+
 def row_before(connection: Connection, since: float, most_rows: int | None = None) -> int:
     """The number after which the calls from `since` on begin, among the newest `most_rows`.
 
     Others may be writing meanwhile. So it is the number of a row that is there, and not of one that has yet to commit.
     """
-    newest = connection.scalar(select(func.max(calls.c.seq))) or 0
+    newest = newest_row(connection)
     recent = [] if most_rows is None else [calls.c.seq > newest - most_rows]
     first = connection.scalar(select(func.min(calls.c.seq)).where(calls.c.time >= since, *recent))
     if first is None:
-        return int(newest)
+        return newest
     earlier = connection.scalar(select(func.max(calls.c.seq)).where(calls.c.seq < first))
     return int(max(earlier or 0, first - _MOST_GAPS_AT_FIRST))

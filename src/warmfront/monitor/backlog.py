@@ -9,7 +9,7 @@ from importlib.metadata import version
 import msgspec
 from blake3 import blake3
 from msgspec import Struct, field
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, select
 
 from warmfront.cache.call import Call
 from warmfront.config import Settings
@@ -73,11 +73,6 @@ def save_checkpoint(ledger: Ledger, checkpoint: Checkpoint) -> None:
     with ledger.engine.begin() as connection:
         connection.execute(checkpoints.delete().where(checkpoints.c.name != name))
         connection.execute(put.on_conflict_do_update(index_elements=["name"], set_={"state": put.excluded.state}))
-
-
-def newest_row(ledger: Ledger) -> int:
-    with ledger.engine.connect() as connection:
-        return int(connection.scalar(select(func.max(calls.c.seq))) or 0)
 
 
 def calls_between(ledger: Ledger, tree: Tree, after: int, until: int) -> list[Call]:

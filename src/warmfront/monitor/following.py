@@ -12,7 +12,7 @@ from warmfront.bounded import trim
 from warmfront.cache.catalog import Catalog
 from warmfront.durations import DAY, MINUTE
 from warmfront.ledger import Ledger
-from warmfront.ledger.reading import Follower, Tree
+from warmfront.ledger.reading import Follower, Tree, newest_row
 from warmfront.monitor import backlog
 from warmfront.monitor.backlog import Checkpoint, Stretch
 from warmfront.monitor.counters import Counters
@@ -76,7 +76,8 @@ class Following:
         state, since = self.state, self._clock() - KEPT[DAY] * DAY
         if not state.basis:
             state = backlog.load_checkpoint(self._ledger, self._start.settings, since)
-        newest = backlog.newest_row(self._ledger)
+        with self._ledger.engine.connect() as connection:
+            newest = newest_row(connection)
         with self.lock:
             self.state, self._behind = state, max(0, newest - state.last)
         if newest - self.state.last > _FAR_BEHIND:
