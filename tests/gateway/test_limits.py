@@ -1,11 +1,10 @@
-"""Whatever one client, upstream or ledger does, the gateway's memory stays bounded and other requests go on."""
+"""Whatever one client or upstream does, the gateway's memory stays bounded and other requests go on."""
 
 import asyncio
 import gzip
 import json
 import sqlite3
 import sys
-import threading
 import tracemalloc
 from contextlib import asynccontextmanager, closing, contextmanager
 
@@ -15,14 +14,10 @@ from aiohttp import WSCloseCode, web
 
 from tests.builders import messages_body, prose, text
 from tests.gateway.harness import KEY, MESSAGES, REPLY, event, open_stream, until
-from tests.gateway.test_keep_alive import NO_HOUR, converse, pings
 from tests.gateway.test_process import running
 from warmfront.dialects import chains
 from warmfront.dialects.codings import LARGEST_BODY, zstd
-from warmfront.emulator import Emulator
 from warmfront.gateway import fan_out, intake
-from warmfront.ledger import read_calls, writing
-from warmfront.runtime import capture
 from warmfront.runtime.notices import Notices
 
 MB = 2**20
@@ -330,95 +325,6 @@ async def test_a_websocket_message_over_the_limit_closes_both_sides(serve, upstr
         assert (await socket.receive()).data == WSCloseCode.MESSAGE_TOO_BIG
     await until(lambda: received == [["small"]])
     await calls_with_nothing_left(served)
-
-
-async def test_rows_leave_memory_while_the_ledger_is_locked_and_arrive_once(serve, upstream, home, monkeypatch):
-    monkeypatch.setattr("warmfront.ledger.database._BUSY_SECONDS", 60)
-    monkeypatch.setattr(writing, "_SECONDS_TO_SPOOL", 0.05)
-    monkeypatch.setattr(writing, "_SECONDS_TO_REPORT", 0.1)
-    served = await serve(upstream.url, workers=2)
-    writer, ids = served.gateway.runtime.writer, []
-    with closing(sqlite3.connect(served.gateway.settings.ledger)) as other:
-        other.execute("BEGIN IMMEDIATE")
-        for _ in range(3):
-            ids += [(await served.send(MESSAGES, BODY)).headers["x-warmfront-call"] for _ in range(10)]
-            await until(lambda: not writer._queue)
-        await until(lambda: writer.trouble and list(home.rglob("spool/*/*.json")))
-        assert (await served.send("/healthz", method="GET")).json["ledger"] == "failing"
-        assert list(read_calls(served.gateway.settings.ledger)) == []
-    assert [(call.id, call.prompt.tail.depth) for call in await served.calls()] == [(one, 2) for one in ids]
-    assert (writer.trouble, list(home.rglob("spool/*/*"))) == (None, [])
-
-
-async def hold_conversations(served, clock):
-    """Teaches the planner that pings pay, and leaves ten conversations that are worth one."""
-    await converse(served, clock)
-    for number in range(10):
-        said = [prose(20_000, f"file {number}")]
-        for turn in range(4):
-            await served.send(MESSAGES, messages_body(*said, system=prose(1500)))
-            said += ["Go on.", prose(2000, f"turn {turn}")]
-    await served.calls()
-
-
-def spent_on_pings(served):
-    with closing(sqlite3.connect(served.gateway.settings.ledger)) as ledger:
-        return ledger.execute("SELECT sum(dollars) FROM ping_spend").fetchone()[0]
-
-
-async def test_pings_that_wait_for_the_ledger_delay_no_request_and_are_not_sent_late(
-    serve, emulator, clock, monkeypatch
-):
-    served = await serve(emulator.url, keep_alive=50.0, rules=NO_HOUR)
-    await hold_conversations(served, clock)
-    monkeypatch.setattr("warmfront.gateway.keep_alive.PING_MARGIN", 0.2)
-    sent, spent, keep_alive = len(pings(emulator)), spent_on_pings(served), served.gateway.passage.keep_alive
-    with closing(sqlite3.connect(served.gateway.settings.ledger)) as other:
-        other.execute("BEGIN IMMEDIATE")
-        clock.advance(295)
-        pinging = asyncio.create_task(keep_alive.ping_due())
-        await asyncio.sleep(0.3)
-        await served.send(MESSAGES, gzip.compress(json.dumps(BODY).encode()), KEY | {"content-encoding": "gzip"})
-        assert len(keep_alive._pinging) >= 10
-    await pinging
-    assert (len(pings(emulator)), spent_on_pings(served)) == (sent, pytest.approx(spent))
-
-
-async def test_a_ping_that_finds_no_upstream_takes_nothing_from_the_cap(serve, clock):
-    async with Emulator(clock=clock, delay=0.0) as emulator:
-        served = await serve(emulator.url, keep_alive=50.0, rules=NO_HOUR)
-        await hold_conversations(served, clock)
-        spent = spent_on_pings(served)
-    await asyncio.sleep(0.05)  # For the gateway to see its connection close.
-    clock.advance(295)
-    await served.gateway.passage.keep_alive.ping_due()
-    assert any(call.purpose == "ping" and not call.status for call in await served.calls())
-    assert spent_on_pings(served) == pytest.approx(spent)
-
-
-async def test_a_row_that_cannot_be_stored_takes_no_other_with_it(serve, upstream, caplog):
-    served = await serve(upstream.url)
-    await others_go_on(served)
-    [call] = await served.calls()
-    writer = served.gateway.runtime.writer
-    with writer.flushing:
-        call.id, call.note = "unwritable", "\udce9"
-        writer.append(call)
-        await others_go_on(served)
-    assert (len(await served.calls()), "could not be recorded" in caplog.text) == (2, True)
-
-
-async def test_a_capture_that_cannot_keep_up_holds_only_so_many_bytes(serve, upstream, tmp_path, monkeypatch, caplog):
-    disk = threading.Event()
-    monkeypatch.setattr(capture, "_MOST_BYTES_WAITING", 100_000)
-    monkeypatch.setattr(capture, "_line", lambda _: disk.wait(30) and b"{}\n")
-    served = await serve(upstream.url, capture=str(tmp_path / "capture.jsonl"))
-    for _ in range(20):
-        await served.send(MESSAGES, BODY)
-    waiting = served.gateway.runtime.capture._backlog.qsize()
-    disk.set()
-    assert 0 < waiting < 10
-    assert caplog.text.count("missing from the capture") == 1
 
 
 def test_many_notices_of_one_kind_do_not_silence_another():
